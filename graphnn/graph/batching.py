@@ -1,0 +1,76 @@
+"""Many graphs as one, with no edges between them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphnn.graph.graph import Graph
+
+
+class Batch(Graph):
+    """A `Graph` that knows which of its member graphs each node belongs to.
+
+    Args:
+        graph: all the members' edges, with each member's nodes numbered after the last's.
+        sizes: the number of (target) nodes in each member, of shape [num_graphs].
+    """
+
+    def __init__(self, graph: Graph, sizes: Tensor) -> None:
+        super().__init__(graph.endpoints(), *graph._arguments())
+        sizes = torch.as_tensor(sizes, dtype=torch.int64, device=self.device)
+        if sizes.dim() != 1 or (sizes < 0).any() or int(sizes.sum()) != self.num_dst:
+            raise ValueError(f"the sizes of the graphs must add up to the {self.num_dst} nodes")
+        nodes = torch.arange(self.num_dst, device=self.device)
+        members = torch.stack([nodes, torch.repeat_interleave(sizes)])
+        self._membership = Graph(members, (self.num_dst, sizes.shape[0]))
+
+    @property
+    def num_graphs(self) -> int:
+        return self._membership.num_dst
+
+    @property
+    def graph_index(self) -> Tensor:
+        """The member that each node belongs to, of shape [num_dst]: PyG's `batch` vector."""
+        return self._membership.edge_index[1]
+
+    def membership(self) -> Graph:
+        return self._membership
+
+    def __repr__(self) -> str:
+        return f"Batch(num_graphs={self.num_graphs}, {super().__repr__().partition('(')[2]}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (super()._with_edges(self.endpoints()), self._membership.in_degree())
+
+    def _with_edges(self, edges: Tensor) -> Graph:
+        return Batch(super()._with_edges(edges), self._membership.in_degree())
+
+
+def batch(graphs: Iterable[Graph]) -> Batch:
+    """The disjoint union of `graphs`, each of which becomes one member.
+
+    Nodes and edges keep their order, so features are joined with `torch.cat`.
+    """
+    members = list(graphs)
+    if not members:
+        return Batch(Graph([], 0), torch.zeros(0))
+    for position, member in enumerate(members):
+        if not isinstance(member, Graph):
+            raise TypeError(f"item {position} of the batch is a {type(member).__name__}, not a Graph")
+        if member.device != members[0].device:
+            raise ValueError(f"graph {position} is on {member.device}, but graph 0 on {members[0].device}")
+    edges = [member.endpoints() for member in members]
+    counts = [(m.num_src, m.num_dst, e.shape[1]) for m, e in zip(members, edges, strict=True)]
+    sizes = torch.tensor(counts, device=members[0].device).T
+    starts = sizes[:2].cumsum(1) - sizes[:2]
+    joined = torch.cat(edges, dim=1) + starts.repeat_interleave(sizes[2], dim=1)
+    num_src, num_dst, _ = sizes.sum(1).tolist()
+    is_bipartite = any(member.is_bipartite for member in members)
+    if is_bipartite and any(member.shared_ids for member in members):
+        raise ValueError("a batch with bipartite graphs cannot hold nodes that are both source and target")
+    return Batch(Graph(joined, (num_src, num_dst) if is_bipartite else num_dst), sizes[1])
+
+
+torch.serialization.add_safe_globals([Batch])

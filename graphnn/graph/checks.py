@@ -1,0 +1,72 @@
+"""The checks that every graph passes once, so that kernels need none."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MAX_SIZE = 2**31 - 2**16
+"""The most nodes or edges in a graph: ids are 32-bit, with room to look ahead."""
+
+_INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+
+
+def as_edge_tensor(edge_index: Any) -> Tensor:
+    """`edge_index` as an integer tensor of shape [2, E]."""
+    if not isinstance(edge_index, Tensor):
+        try:
+            edge_index = torch.as_tensor(edge_index)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(
+                f"expected a Graph or a [2, E] array of node ids, not {type(edge_index).__name__} "
+                f"({error}); see Graph.from_networkx, Graph.from_scipy and Graph.from_pyg"
+            ) from None
+        if edge_index.numel() == 0:
+            edge_index = edge_index.long().reshape(2, 0)
+    if edge_index.layout != torch.strided:
+        raise TypeError(
+            "a sparse matrix does not say which way its edges point; pass a [2, E] edge_index, "
+            "or Graph.from_scipy(A), where A[i, j] is an edge from i to j"
+        )
+    if edge_index.dtype not in _INDEX_TYPES:
+        raise TypeError(f"edge_index must hold int64 or int32 node ids, not {edge_index.dtype}")
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
+        raise ValueError(
+            f"edge_index must have shape [2, E], sources in row 0, not {list(edge_index.shape)}"
+        )
+    return edge_index
+
+
+def as_count(count: Any, what: str) -> int:
+    """`count` as an int within the limit."""
+    try:
+        number = operator.index(count)
+    except TypeError:
+        raise TypeError(f"the number of {what} must be an integer, not {count!r}") from None
+    if not 0 <= number <= MAX_SIZE:
+        raise ValueError(f"a graph has 0 to {MAX_SIZE:,} {what}, not {number:,}")
+    return number
+
+
+def check_ids(edges: Tensor, num_src: int, num_dst: int) -> None:
+    """Raise, naming the first edge that leaves the graph."""
+    if edges.shape[1] == 0 or edges.is_meta:
+        return
+    for ids, count, end in zip(edges, (num_src, num_dst), ("source", "target"), strict=True):
+        lowest, highest = torch.aminmax(ids)
+        if int(lowest) < 0 or int(highest) >= count:
+            edge = int(((ids < 0) | (ids.long() >= count)).nonzero()[0])
+            source, target = edges[:, edge].tolist()
+            raise ValueError(
+                f"edge {edge} ({source} -> {target}) is out of range: "
+                f"its {end} must be at least 0 and below the {count} {end} nodes"
+            )
+
+
+def without_transforms(edges: Tensor) -> Tensor:
+    """The tensor inside any `torch.func` wrappers around `edges`."""
+    inner = torch.func.debug_unwrap(edges)
+    if inner.dim() != edges.dim():
+        raise ValueError("vmap cannot map over edge_index; join the graphs with graphnn.batch")
+    return inner

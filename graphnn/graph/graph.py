@@ -1,0 +1,345 @@
+"""The immutable graph, and the graphs derived from it."""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from graphnn.graph import convert
+from graphnn.graph.checks import as_count, as_edge_tensor, check_ids, without_transforms
+from graphnn.graph.csr import Csr, Segments, sort_by_row, split_hubs
+from graphnn.runtime.modes import is_tracing, outside_modes
+
+if TYPE_CHECKING:
+    import networkx
+    import scipy.sparse
+    import torch_geometric.data
+
+T = TypeVar("T")
+Key = tuple[Tensor, int, int, bool, str]
+
+OWNERS: "WeakValueDictionary[int, Graph]" = WeakValueDictionary()
+"""Graphs by the address of their edges, so that compiled code finds their derived forms."""
+
+
+class Graph:
+    """Directed edges from source nodes to target nodes. Immutable, and without features.
+
+    Args:
+        edge_index: node ids of shape [2, E], with sources in row 0. It is copied.
+        num_nodes: a count, or `(num_src, num_dst)` for edges between two node sets.
+            By default, one more than the largest id.
+        shared_ids: with two counts, says that source `i` and target `i` are the same node,
+            as in a sampled neighbourhood. Only then can such a graph have self-loops.
+    """
+
+    def __init__(
+        self,
+        edge_index: Any,
+        num_nodes: int | tuple[int, int] | None = None,
+        shared_ids: bool = False,
+    ) -> None:
+        edges = as_edge_tensor(edge_index)
+        if num_nodes is None:
+            num_nodes = max(int(edges.max()) + 1, 0) if edges.shape[1] else 0
+        if isinstance(num_nodes, tuple | list):
+            num_src, num_dst = num_nodes
+        else:
+            num_src, num_dst, shared_ids = num_nodes, num_nodes, True
+        # While tracing, ids have no values yet: each kernel call checks them when it runs.
+        self._forms: dict[Hashable, Any] | None = None
+        if not is_tracing():
+            num_src, num_dst = as_count(num_src, "nodes"), as_count(num_dst, "nodes")
+            as_count(edges.shape[1], "edges")
+            with outside_modes():
+                edges = without_transforms(edges).as_subclass(Tensor)
+                check_ids(edges, num_src, num_dst)
+                edges = edges.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
+            self._forms = {}
+            OWNERS[edges.data_ptr()] = self
+        self._edges = edges
+        self._num_src, self._num_dst = num_src, num_dst
+        self._shared_ids = shared_ids
+        self._is_bipartite = isinstance(num_nodes, tuple | list)
+
+    @property
+    def num_src(self) -> int:
+        return self._num_src
+
+    @property
+    def num_dst(self) -> int:
+        return self._num_dst
+
+    @property
+    def num_edges(self) -> int:
+        return self.endpoints().shape[1]
+
+    @property
+    def is_bipartite(self) -> bool:
+        """Whether sources and targets are numbered separately."""
+        return self._is_bipartite
+
+    @property
+    def shared_ids(self) -> bool:
+        """Whether source `i` and target `i` are the same node."""
+        return self._shared_ids
+
+    @property
+    def num_nodes(self) -> int:
+        if self._is_bipartite:
+            raise ValueError(f"{self} has two node sets; use num_src and num_dst")
+        return self._num_dst
+
+    @property
+    def device(self) -> torch.device:
+        return self._edges.device
+
+    @property
+    def edge_index(self) -> Tensor:
+        """The edges as int64 ids of shape [2, E]. Changing them does not change the graph."""
+        edges = self.derive("edge_index", lambda: self.endpoints().to(torch.int64, copy=True))
+        if not is_tracing() and self._forms is not None and edges._version:
+            self._forms.pop("edge_index", None)
+            return self.edge_index
+        return edges
+
+    def in_degree(self) -> Tensor:
+        """The number of edges into each target, of shape [num_dst]."""
+        targets = self.endpoints()[1].long()
+        return targets.new_zeros(self._num_dst).index_add_(0, targets, torch.ones_like(targets))
+
+    def out_degree(self) -> Tensor:
+        """The number of edges out of each source, of shape [num_src]."""
+        return self.reversed().in_degree()
+
+    def reversed(self) -> "Graph":
+        """The same edges in the same order, each pointing the other way."""
+        return _Reversed(self)
+
+    def with_self_loops(self) -> "Graph":
+        """The edges that are not loops, in order, and then one loop per node.
+
+        Between two separate node sets there are no loops, and the graph is unchanged.
+        """
+        return _SelfLooped(self.without_self_loops()) if self._shared_ids else self
+
+    def without_self_loops(self) -> "Graph":
+        """The edges that are not loops, in order."""
+        return _Loopless(self) if self._shared_ids else self
+
+    def to(self, device: torch.device | str) -> "Graph":
+        """This graph on `device`."""
+        edges = self.endpoints().to(device)
+        return self if edges.device == self.device else self._with_edges(edges)
+
+    def membership(self) -> "Graph":
+        """An edge from each target node to the graph that it belongs to."""
+        nodes = torch.arange(self._num_dst, device=self.device)
+        return Graph(torch.stack([nodes, torch.zeros_like(nodes)]), (self._num_dst, 1))
+
+    @staticmethod
+    def from_networkx(graph: "networkx.Graph") -> "Graph":
+        """Nodes are numbered in networkx's order. An undirected edge becomes one each way."""
+        return Graph(convert.networkx_edges(graph)[0], len(graph))
+
+    @staticmethod
+    def from_scipy(matrix: Any) -> "Graph":
+        """A non-zero `matrix[i, j]` is an edge from `i` to `j`; bipartite unless square."""
+        edges, _, num_nodes = convert.scipy_edges(matrix)
+        return Graph(edges, num_nodes)
+
+    @staticmethod
+    def from_pyg(data: "torch_geometric.data.Data") -> "Graph":
+        """The topology of a PyG `Data`. A PyG `Batch` gives a `Batch`."""
+        from graphnn.graph.batching import Batch
+
+        graph = Graph(*convert.pyg_edges(data))
+        offsets = getattr(data, "ptr", None)
+        return graph if offsets is None else Batch(graph, offsets.diff())
+
+    def to_networkx(self) -> "networkx.DiGraph":
+        """A `DiGraph`, or a `MultiDiGraph` if an edge is repeated."""
+        return convert.to_networkx(self.edge_index, range(self.num_nodes), {}, {})
+
+    def to_scipy(self) -> "scipy.sparse.coo_array":
+        """A matrix with an entry of 1 at `[source, target]` for each edge."""
+        return convert.to_scipy(self.edge_index, None, (self._num_src, self._num_dst))
+
+    def to_pyg(self) -> "torch_geometric.data.Data":
+        from torch_geometric.data import Data
+
+        return Data(edge_index=self.edge_index.clone(), num_nodes=self.num_nodes)
+
+    def __repr__(self) -> str:
+        return f"Graph(num_nodes={self._arguments()[0]}, num_edges={self.num_edges})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the constructor: derived forms are left behind and the ids checked again.
+        return Graph, (self.endpoints().clone(), *self._arguments())
+
+    def _arguments(self) -> tuple[int | tuple[int, int], bool]:
+        counts = (self._num_src, self._num_dst) if self._is_bipartite else self._num_dst
+        return counts, self._shared_ids
+
+    def _with_edges(self, edges: Tensor) -> "Graph":
+        return Graph(edges, *self._arguments())
+
+    # What follows is for graphnn's operators. Kernels trust these tensors: never write to them.
+
+    def derive(self, name: Hashable, build: Callable[[], T]) -> T:
+        """`build()`, computed on first use and kept for as long as the graph."""
+        if is_tracing() or self._forms is None:
+            return build()
+        if name not in self._forms:
+            with outside_modes():
+                self._forms.setdefault(name, build())
+        return self._forms[name]
+
+    def endpoints(self) -> Tensor:
+        """The graph's own [2, E] ids."""
+        return self._edges
+
+    def csr(self) -> Csr:
+        """The edges grouped by target."""
+        return self.derive("csr", lambda: self._sort(by=1))
+
+    def segments(self) -> Segments:
+        """The edges grouped by target and cut into even pieces of work."""
+        return self.derive("segments", lambda: split_hubs(self.csr()))
+
+    def incidence(self) -> "Graph":
+        """The graph from each edge to its target: reducing over it reduces edge data."""
+        return _Incidence(self)
+
+    def lookup(self) -> Tensor | None:
+        """Each target's only source, if the graph is known to give each exactly one."""
+        return None
+
+    def loops(self) -> tuple[Tensor, Tensor]:
+        """The ids of the edges that are not self-loops, and of each node's last loop or -1."""
+
+        def build() -> tuple[Tensor, Tensor]:
+            sources, targets = self.endpoints()
+            is_loop = sources == targets
+            found = is_loop.nonzero().squeeze(1)
+            last = found.new_full((min(self._num_src, self._num_dst),), -1)
+            last = last.scatter_reduce(0, targets[found].long(), found, "amax")
+            return (~is_loop).nonzero().squeeze(1), last
+
+        return self.derive("loops", build)
+
+    def key(self) -> Key:
+        """This graph as a tensor, numbers and text, which is what a tracer can record."""
+        return self._edges, self._num_src, self._num_dst, self._shared_ids, ""
+
+    def is_traced(self) -> bool:
+        """Whether the graph was made while tracing, and so holds no checked ids."""
+        return self._forms is None
+
+    def _sort(self, by: int) -> Csr:
+        edges = self.endpoints()
+        return sort_by_row(edges[by], edges[1 - by], self._num_dst if by else self._num_src)
+
+
+class _View(Graph):
+    """A graph defined by another, which stores its forms so that the two make no cycle."""
+
+    step: str
+
+    def __init__(self, parent: Graph) -> None:
+        self._parent, self._edges = parent, parent._edges
+        self._num_src, self._num_dst = parent._num_src, parent._num_dst
+        self._is_bipartite, self._shared_ids = parent._is_bipartite, parent._shared_ids
+        if is_tracing() or parent._forms is None:
+            self._forms = None
+        else:
+            self._forms = parent._forms.setdefault(self.step, {})
+
+    def endpoints(self) -> Tensor:
+        return self.derive("endpoints", self._list_edges)
+
+    def key(self) -> Key:
+        edges, num_src, num_dst, shared_ids, steps = self._parent.key()
+        return edges, num_src, num_dst, shared_ids, steps + self.step
+
+    def membership(self) -> Graph:
+        return super().membership() if self._is_bipartite else self._parent.membership()
+
+    def _list_edges(self) -> Tensor:
+        raise NotImplementedError
+
+
+class _Reversed(_View):
+    step = "r"
+
+    def __init__(self, parent: Graph) -> None:
+        super().__init__(parent)
+        self._num_src, self._num_dst = parent._num_dst, parent._num_src
+
+    @property
+    def num_edges(self) -> int:
+        return self._parent.num_edges
+
+    def reversed(self) -> Graph:
+        return self._parent
+
+    def lookup(self) -> Tensor | None:
+        return self._parent.targets() if isinstance(self._parent, _Incidence) else None
+
+    def _list_edges(self) -> Tensor:
+        return self._parent.endpoints().flip(0)
+
+    def _sort(self, by: int) -> Csr:
+        return self._parent._sort(1 - by)
+
+
+class _Loopless(_View):
+    step = "n"
+
+    def _list_edges(self) -> Tensor:
+        edges = self._parent.endpoints()
+        is_kept = edges[0] != edges[1]
+        if not is_tracing() and is_kept.all():
+            return edges
+        kept = is_kept.nonzero().squeeze(1)
+        return torch.stack([edges[0].index_select(0, kept), edges[1].index_select(0, kept)])
+
+
+class _SelfLooped(_View):
+    step = "l"
+
+    def _list_edges(self) -> Tensor:
+        edges = self._parent.endpoints()
+        nodes = torch.arange(min(self._num_src, self._num_dst), dtype=edges.dtype, device=edges.device)
+        return torch.cat([edges, nodes.expand(2, -1)], dim=1)
+
+
+class _Incidence(_View):
+    step = "i"
+
+    def __init__(self, parent: Graph) -> None:
+        super().__init__(parent)
+        self._num_src, self._is_bipartite, self._shared_ids = parent.num_edges, True, False
+
+    @property
+    def num_edges(self) -> int:
+        return self._num_src
+
+    def targets(self) -> Tensor:
+        return self._parent.endpoints()[1]
+
+    def segments(self) -> Segments:
+        grouped = self._parent.segments()
+        return self.derive("segments", lambda: grouped._replace(neighbour=grouped.edge))
+
+    def _list_edges(self) -> Tensor:
+        targets = self.targets()
+        return torch.stack([torch.arange(targets.shape[0], dtype=targets.dtype, device=self.device), targets])
+
+
+STEPS: dict[str, Callable[[Graph], Graph]] = {
+    view.step: view for view in (_Reversed, _Loopless, _SelfLooped, _Incidence)
+}
+torch.serialization.add_safe_globals([Graph])

@@ -1,0 +1,1 @@
+"""Scores, softmax and weighted sum in one pass over the edges."""

@@ -1,0 +1,13 @@
+"""The entry for `torch.compile`: Dynamo records this call, and autograd is traced through it."""
+
+from typing import Any
+
+import torch
+
+from graphnn.graph.lookup import from_key
+from graphnn.kernels.base import OPERATORS
+
+
+@torch.compiler.allow_in_graph
+def call_in_graph(name: str, *arguments: Any) -> Any:
+    return OPERATORS[name](from_key(*arguments[:5]), *arguments[5:])

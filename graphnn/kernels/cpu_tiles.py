@@ -1,0 +1,22 @@
+"""How CPU kernels cover a row of any width with a few compiled tile sizes."""
+
+from functools import cache
+
+LANES = 8
+MAX_PARTS = 9  # accumulators that fit in sixteen vector registers beside the operands
+LOOKAHEAD = 8  # edges between a prefetch and its use
+
+
+def lanes_within(width: int) -> int:
+    """The widest vector that does not overhang a row."""
+    return min(LANES, 1 << (width.bit_length() - 1))
+
+
+@cache
+def cover(width: int) -> tuple[int, int, int]:
+    """`(parts, lanes, span)`: a row is covered in passes of `span` columns, held in one tile."""
+    lanes = lanes_within(width)
+    vectors = -(-width // lanes)
+    passes = -(-vectors // MAX_PARTS)
+    parts = -(-vectors // passes)
+    return parts, lanes, min(width, parts * lanes)

@@ -1,0 +1,1 @@
+"""Dropout whose mask is a hash of the position, and so the same on every route."""

@@ -1,0 +1,34 @@
+"""Triton version."""
+
+from types import FunctionType
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from graphnn.kernels.cuda_tiles import accumulator_type
+from graphnn.kernels.dropout import reference
+
+BLOCK = 1024
+
+# Triton's interpreter looks for `tl` among a function's globals.
+_random_bits = triton.jit(FunctionType(reference.random_bits.__code__, globals()))
+
+
+@triton.jit
+def is_kept(positions, seed, least):
+    keys = tl.load(seed).to(tl.uint32), tl.load(seed + 1).to(tl.uint32)
+    return _random_bits(positions.to(tl.uint32), keys[0], keys[1]).to(tl.int32) >= least
+
+
+@triton.jit
+def _drop(x, out, size, seed, least, gain: tl.float64, ACC: tl.constexpr, BLOCK: tl.constexpr):
+    positions = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    inside = positions < size
+    factor = tl.where(is_kept(positions, seed, least), tl.full((), gain, ACC), 0.0)
+    tl.store(out + positions, tl.load(x + positions, inside).to(ACC) * factor, inside)
+
+
+def drop(x: Tensor, seed: Tensor, p: float, out: Tensor) -> None:
+    options = reference.threshold(p), reference.gain(p), accumulator_type(x.dtype), BLOCK
+    _drop[(triton.cdiv(x.numel(), BLOCK),)](x, out, x.numel(), seed, *options)

@@ -1,0 +1,1 @@
+"""One dot product per edge and head, between the rows at its two ends."""

@@ -1,0 +1,46 @@
+"""Powers of the in-degree, which normalise means and GCN."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphnn.graph import Graph
+from graphnn.kernels.base import Operator
+from graphnn.runtime.memory import accumulator
+from graphnn.runtime.modes import is_tracing
+
+
+def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
+    """in_degree ** power, or 0 where the degree is 0; [num_dst], wide enough to sum `dtype`.
+
+    The graph keeps the result: do not write to it.
+    """
+    dtype = accumulator(dtype)
+    if is_tracing() or graph.is_traced():
+        return _degree_power(graph, power, dtype == torch.float64)
+
+    def build() -> Tensor:
+        degree = graph.csr().offsets.diff() if graph.device.type == "cpu" else graph.in_degree()
+        return torch.where(degree > 0, degree.to(dtype) ** power, 0.0)
+
+    return graph.derive(("degree", power, dtype), build)
+
+
+class _DegreePower(Operator):
+    """Lets compiled code read the graph's stored degrees instead of counting edges again."""
+
+    name = "degree_power"
+    schema = "float power, bool is_double) -> Tensor"
+    per_head = (False, False)
+
+    def fake(self, graph: Graph, *arguments: Any) -> Tensor:
+        dtype = torch.float64 if arguments[1] else torch.float32
+        return torch.empty(graph.num_dst, dtype=dtype, device=graph.device)
+
+    def forward(self, graph: Graph, *arguments: Any) -> Tensor:
+        power, is_double = arguments
+        return degree_power(graph, power, torch.float64 if is_double else torch.float32).clone()
+
+
+_degree_power = _DegreePower()

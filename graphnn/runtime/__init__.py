@@ -1,0 +1,1 @@
+"""What graphs and kernels both stand on: torch's modes, memory, and the CPU compiler."""

@@ -1,0 +1,138 @@
+"""Compiles CPU kernels with Numba and runs them on torch's own threads.
+
+A second thread pool would fight torch's for the cores, ignore `torch.set_num_threads` and
+abort in forked workers. So a kernel is a C callback, handed to `torch_parallel_for` from
+torch's stable C interface. Each thread takes task numbers from a shared counter.
+"""
+
+import ctypes
+import hashlib
+import struct
+import sys
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import torch
+from numba import types
+from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
+from torch import Tensor
+
+from graphnn.runtime.simd import CONVERTS_FLOAT16, ELEMENTS
+
+Pointer = Any  # a tensor's first element, as a kernel sees it
+Argument = Tensor | int | float | None
+Body = Callable[..., None]
+
+_LIBRARY = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}
+_parallel_for = ctypes.CDLL(
+    str(Path(torch.__file__).parent / "lib" / _LIBRARY.get(sys.platform, "libtorch_cpu.so"))
+).torch_parallel_for
+_parallel_for.argtypes = (*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_void_p)
+
+_HEADER = 2  # words before the arguments: the task counter and the number of tasks
+_TYPES: dict[Hashable, Any] = {
+    type(None): types.none,
+    int: types.int64,
+    float: types.float64,
+    **{dtype: types.CPointer(element) for dtype, element in ELEMENTS.items()},
+}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+
+class Kernel:
+    """Decorates `build(*constants)`, which returns `body(task, *arguments)`.
+
+    One version is compiled, and cached on disk, per set of constants and argument types.
+    Tensors arrive as pointers, so they must be contiguous and their sizes checked.
+    """
+
+    def __init__(self, build: Callable[..., Body]) -> None:
+        self._build = build
+        self._versions: dict[Hashable, tuple[CFunc, struct.Struct, Any]] = {}
+
+    def __call__(self, constants: tuple[Hashable, ...], tasks: int, *arguments: Argument) -> None:
+        kinds = tuple([a.dtype if isinstance(a, Tensor) else type(a) for a in arguments])
+        version = self._versions.get((constants, kinds))
+        if version is None:
+            layout = struct.Struct("qq" + "".join("d" if k is float else "q" for k in kinds))
+            version = _compile(self._build, constants, kinds), layout, ctypes.c_char * layout.size
+            version = self._versions.setdefault((constants, kinds), version)
+        callback, layout, buffer_type = version
+        block = buffer_type()
+        words = [a.data_ptr() if isinstance(a, Tensor) else a or 0 for a in arguments]
+        layout.pack_into(block, 0, 0, tasks, *words)
+        if _parallel_for(0, tasks, 1, callback.address, block):
+            raise RuntimeError("torch could not start its threads")
+
+
+def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple) -> CFunc:
+    if torch.float16 in kinds and not CONVERTS_FLOAT16:
+        raise TypeError("this processor has no float16 instructions; use float32 or bfloat16")
+    # Numba's cache neither sees the helpers that a kernel calls nor locks its index. A name
+    # per version and source text keeps stale and concurrently written entries apart.
+    identity = repr((build.__module__, constants, kinds, _source_digest()))
+    name = f"{build.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
+    body = build(*constants)
+    body.__qualname__ = f"{name}_body"
+    scope = {
+        "__name__": __name__,
+        "_take_task": _take_task,
+        "_unpack": _unpacker(kinds),
+        "_body": numba.njit(body, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS),
+    }
+    entry = FunctionType(_work.__code__, scope)
+    entry.__qualname__ = name
+    signature = (types.int64, types.int64, types.CPointer(types.int64)), types.void
+    callback = CFunc(entry, signature, locals={}, options=_OPTIONS)
+    with suppress(RuntimeError):  # no folder is writable: compile in every process
+        callback.enable_caching()
+    callback.compile()
+    return callback
+
+
+_unpack: Any
+_body: Any
+
+
+def _work(begin: int, end: int, block: Pointer) -> None:
+    arguments, tasks = _unpack(block), block[1]
+    task = _take_task(block)
+    while task < tasks:
+        _body(task, *arguments)
+        task = _take_task(block)
+
+
+@intrinsic
+def _take_task(typing_context: Any, block: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", values[0], context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(block), emit
+
+
+def _unpacker(kinds: tuple) -> Any:
+    """An intrinsic that reads the argument block as a tuple of the given kinds."""
+    members = [_TYPES[kind] for kind in kinds]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def read(position: int, member: Any) -> Any:
+            word = builder.gep(values[0], [context.get_constant(types.int64, position)])
+            return builder.load(builder.bitcast(word, context.get_value_type(member).as_pointer()))
+
+        items = [read(position, member) for position, member in enumerate(members, _HEADER)]
+        return context.make_tuple(builder, signature.return_type, items)
+
+    return intrinsic(lambda typing_context, block: (types.Tuple(members)(block), emit))
+
+
+@cache
+def _source_digest() -> str:
+    package = Path(__file__).parent.parent
+    files = sorted(f for name in ("runtime", "graph", "kernels") for f in (package / name).rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

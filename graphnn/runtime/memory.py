@@ -1,0 +1,32 @@
+"""Allocation of kernel outputs."""
+
+import ctypes
+import math
+import mmap
+import sys
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+HUGE_PAGE = 2 << 20
+LARGE = 2 * HUGE_PAGE
+
+if sys.platform == "linux":
+    _madvise = ctypes.CDLL(None).madvise
+    _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """`torch.empty`, on huge pages when large: first touching small pages outlasts a kernel."""
+    out = torch.empty(shape, dtype=dtype, device=device)
+    size = math.prod(shape) * dtype.itemsize
+    if sys.platform == "linux" and size >= LARGE and out.is_cpu:
+        skipped = -out.data_ptr() % mmap.PAGESIZE
+        _madvise(out.data_ptr() + skipped, size - skipped - mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
+    return out
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """The type that sums of `dtype` are kept in: never narrower than 32 bits."""
+    return torch.float64 if dtype == torch.float64 else torch.float32

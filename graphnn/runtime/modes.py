@@ -1,0 +1,52 @@
+"""Which of torch's tracers and transforms are watching the current call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
+
+
+def is_tracing() -> bool:
+    """Whether operations are being recorded, so that tensors may hold no values."""
+    return (
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
+    )
+
+
+def is_transforming() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is active."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_plain_eager() -> bool:
+    """Whether nothing but reverse-mode autograd can be watching."""
+    return not (is_tracing() or is_transforming())
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """Whether a kernel may read `tensor` through its data pointer."""
+    return type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
+
+
+@contextmanager
+def outside_modes() -> Iterator[None]:
+    """Make ordinary tensors, which stay usable after the caller's modes have ended."""
+    with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.no_grad():
+        if torch._C._len_torch_dispatch_stack():
+            with _disable_current_modes():
+                yield
+        else:
+            yield
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Raise unless `condition` holds everywhere, in any mode."""
+    if is_tracing():
+        torch._assert_async(condition.all(), message)
+    elif not torch.func.debug_unwrap(condition).all():
+        raise ValueError(message)

@@ -1,0 +1,288 @@
+"""Tiles: values for Numba kernels that live in vector registers.
+
+A `Tile` is `parts` vectors of `lanes` numbers. Arithmetic and comparisons work lane by lane.
+A scalar operand applies to every lane, and a tile of one part with `parts` lanes gives one
+number to each part, which is how per-head values meet per-channel ones.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+# Numba has no 16-bit floats on the CPU, so two integer types stand for their bits.
+_BFLOAT16, _FLOAT16 = types.uint16, types.int16
+ELEMENTS = {
+    torch.float64: types.float64,
+    torch.float32: types.float32,
+    torch.bfloat16: _BFLOAT16,
+    torch.float16: _FLOAT16,
+    torch.int64: types.int64,
+    torch.int32: types.int32,
+    torch.uint32: types.uint32,
+}
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# An x86 processor without F16C would need a conversion routine that the JIT does not link.
+CONVERTS_FLOAT16 = "+f16c" in _FEATURES or "+neon" in _FEATURES
+
+_I32 = ir.IntType(32)
+_CACHE_LINE = 64
+_FUSE = ("contract",)  # multiply-add may fuse; NaN, infinity and the order of sums are kept
+
+
+class Tile(types.Type):
+    """The Numba type of `parts` vectors, each of `lanes` numbers of one `element` type."""
+
+    def __init__(self, element: Any, parts: int, lanes: int) -> None:
+        self.element, self.parts, self.lanes = ELEMENTS.get(element, element), parts, lanes
+        super().__init__(f"Tile({self.element}, {parts}, {lanes})")
+
+    def of(self, element: Any) -> "Tile":
+        return Tile(element, self.parts, self.lanes)
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: Tile) -> None:
+        vector = ir.VectorType(manager.lookup(tile.element).get_value_type(), tile.lanes)
+        super().__init__(manager, tile, ir.ArrayType(vector, tile.parts))
+
+
+def _constant(vector: Any, value: float) -> Any:
+    return ir.Constant(vector, [value] * vector.count)
+
+
+def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)(None))
+
+
+def _parts(context: Any, builder: Any, value: Any, kind: Any, tile: Tile) -> list[Any]:
+    """`value`, of Numba type `kind`, as the vectors of `tile`."""
+    if not isinstance(kind, Tile):
+        return [_splat(builder, context.cast(builder, value, kind, tile.element), tile.lanes)] * tile.parts
+    if (kind.parts, kind.lanes) == (tile.parts, tile.lanes):
+        return [builder.extract_value(value, part) for part in range(tile.parts)]
+    assert (kind.parts, kind.lanes) == (1, tile.parts), f"{kind} does not spread over {tile}"
+    per_part = builder.extract_value(value, 0)
+    scalars = [builder.extract_element(per_part, _I32(part)) for part in range(tile.parts)]
+    return [_splat(builder, scalar, tile.lanes) for scalar in scalars]
+
+
+def _largest(*kinds: Any) -> Tile:
+    return max((k for k in kinds if isinstance(k, Tile)), key=lambda k: (k.parts * k.lanes, k.parts))
+
+
+def _lanewise(apply: Callable[..., Any], tile: Tile) -> Callable[..., Any]:
+    """Code that calls `apply(builder, *vectors)` on each part of the operands."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = [_parts(context, builder, *pair, tile) for pair in zip(values, signature.args, strict=True)]
+        return cgutils.pack_array(builder, [apply(builder, *part) for part in zip(*operands, strict=True)])
+
+    return emit
+
+
+def _define(symbols: list[Any], on_floats: Any, on_integers: Any, result: Any = None) -> None:
+    def infer(left: Any, right: Any) -> Tile | None:
+        if not isinstance(left, Tile) and not isinstance(right, Tile):
+            return None
+        tile = _largest(left, right)
+        return tile if result is None else tile.of(result)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        tile = _largest(*signature.args)
+        apply = on_floats if isinstance(tile.element, types.Float) else on_integers
+        return _lanewise(apply, tile)(context, builder, signature, values)
+
+    for symbol in symbols:
+        type_callable(symbol)(lambda context: infer)
+        for pair in ((Tile, Tile), (Tile, types.Number), (types.Number, Tile)):
+            lower_builtin(symbol, *pair)(emit)
+
+
+def _define_operators() -> None:
+    def instruction(name: str, **options: Any) -> Any:
+        return lambda builder, a, b: getattr(builder, name)(a, b, **options)
+
+    for name in ("add", "sub", "mul"):
+        symbols = [getattr(operator, name), getattr(operator, f"i{name}")]
+        _define(symbols, instruction(f"f{name}", flags=_FUSE), instruction(name))
+    _define([operator.truediv], instruction("fdiv"), None)
+    for symbol, name in ((operator.and_, "and_"), (operator.xor, "xor"), (operator.rshift, "lshr")):
+        _define([symbol], None, instruction(name))
+    for symbol, sign in ((operator.gt, ">"), (operator.ge, ">="), (operator.eq, "==")):
+        _define(
+            [symbol],
+            lambda builder, a, b, sign=sign: builder.fcmp_ordered(sign, a, b),
+            lambda builder, a, b, sign=sign: builder.icmp_signed(sign, a, b),
+            types.boolean,
+        )
+
+
+_define_operators()
+
+
+@intrinsic
+def full(typing_context: Any, shape: Any, value: Any) -> Any:
+    """`full(tile, value)`: `value` in every lane."""
+    tile = shape.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return cgutils.pack_array(builder, _parts(context, builder, values[1], value, tile))
+
+    return tile(shape, value), emit
+
+
+@intrinsic
+def arange(typing_context: Any, shape: Any) -> Any:
+    """`arange(tile)`: 0, 1, 2, ... through the lanes of each part in turn."""
+    tile = shape.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.get_value_type(tile)
+        starts = range(0, tile.parts * tile.lanes, tile.lanes)
+        return array([array.element(list(range(at, at + tile.lanes))) for at in starts])
+
+    return tile(shape), emit
+
+
+@intrinsic
+def where(typing_context: Any, mask: Any, yes: Any, no: Any) -> Any:
+    """`where(mask, yes, no)`, as in torch. One of `yes` and `no` must be a tile."""
+    tile = _largest(yes, no)
+    emit = _lanewise(lambda builder, *operands: builder.select(*operands), tile)
+    return tile(mask, yes, no), emit
+
+
+@intrinsic
+def part_sums(typing_context: Any, tile: Any) -> Any:
+    """`part_sums(tile)`: one part whose lane `p` is the sum of part `p`."""
+    result = Tile(tile.element, 1, tile.parts)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums = context.get_value_type(result).element(None)
+        scalar = sums.type.element
+        for position, part in enumerate(_parts(context, builder, values[0], tile, tile)):
+            name = f"llvm.vector.reduce.fadd.v{tile.lanes}f{tile.element.bitwidth}"
+            add = cgutils.get_or_insert_function(builder.module, ir.FunctionType(scalar, [scalar, part.type]), name)
+            total = builder.call(add, [scalar(-0.0), part], fastmath=("reassoc",))
+            sums = builder.insert_element(sums, total, _I32(position))
+        return cgutils.pack_array(builder, [sums])
+
+    return result(tile), emit
+
+
+@intrinsic
+def exp(typing_context: Any, tile: Any) -> Any:
+    """`exp(tile)` for lanes at most about 0, to rounding error: 2^n times a Taylor series."""
+    bits = tile.element.bitwidth
+    mantissa, bias, degree = (23, 127, 7) if bits == 32 else (52, 1023, 13)
+    ln2_high, ln2_low = 0.693145751953125, 1.4286068203094173e-06
+
+    def apply(builder: Any, x: Any) -> Any:
+        def multiply_add(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=_FUSE), c, flags=_FUSE)
+
+        # Adding this leaves round(x / ln 2) + bias in the low bits of the sum.
+        shift = _constant(x.type, 1.5 * 2.0**mantissa + bias)
+        shifted = multiply_add(x, _constant(x.type, 1 / math.log(2)), shift)
+        n = builder.fsub(shifted, shift)
+        rest = multiply_add(n, _constant(x.type, -ln2_high), x)
+        rest = multiply_add(n, _constant(x.type, -ln2_low), rest)
+        series = _constant(x.type, 1 / math.factorial(degree))
+        for power in reversed(range(degree)):
+            series = multiply_add(series, rest, _constant(x.type, 1 / math.factorial(power)))
+        words = ir.VectorType(ir.IntType(bits), tile.lanes)
+        scale = builder.shl(builder.bitcast(shifted, words), _constant(words, mantissa))
+        underflows = builder.fcmp_ordered("<", x, _constant(x.type, (2 - bias) * math.log(2)))
+        return builder.select(underflows, x.type(None), builder.fmul(series, builder.bitcast(scale, x.type)))
+
+    return tile(tile), _lanewise(apply, tile)
+
+
+def _addresses(builder: Any, tile: Tile, pointer: Any, offset: Any, span: Any) -> list[Any]:
+    """Where each part lies: side by side, but with the last one ending at `offset + span`."""
+    starts = [offset.type(part * tile.lanes) for part in range(tile.parts - 1)]
+    starts.append(builder.sub(span, span.type(tile.lanes)))
+    vector = ir.VectorType(pointer.type.pointee, tile.lanes).as_pointer()
+    first = builder.gep(pointer, [offset])
+    return [builder.bitcast(builder.gep(first, [start]), vector) for start in starts]
+
+
+def _widen(builder: Any, stored: Any, element: Any) -> Any:
+    lanes = stored.type.count
+    floats, words = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(_I32, lanes)
+    if element == _BFLOAT16:
+        return builder.bitcast(builder.shl(builder.zext(stored, words), _constant(words, 16)), floats)
+    if element == _FLOAT16:
+        return builder.fpext(builder.bitcast(stored, ir.VectorType(ir.HalfType(), lanes)), floats)
+    return stored
+
+
+def _narrow(builder: Any, value: Any, element: Any) -> Any:
+    lanes = value.type.count
+    halves, words = ir.VectorType(ir.IntType(16), lanes), ir.VectorType(_I32, lanes)
+    if element == _BFLOAT16:  # round to nearest, ties to even
+        bits, sixteen = builder.bitcast(value, words), _constant(words, 16)
+        odd = builder.and_(builder.lshr(bits, sixteen), _constant(words, 1))
+        rounded = builder.lshr(builder.add(builder.add(bits, odd), _constant(words, 0x7FFF)), sixteen)
+        is_nan = builder.fcmp_unordered("uno", value, value)
+        return builder.trunc(builder.select(is_nan, _constant(words, 0x7FC0), rounded), halves)
+    if element == _FLOAT16:
+        return builder.bitcast(builder.fptrunc(value, ir.VectorType(ir.HalfType(), lanes)), halves)
+    return value
+
+
+@intrinsic
+def load(typing_context: Any, shape: Any, pointer: Any, offset: Any, span: Any) -> Any:
+    """`load(tile, pointer, offset, span)`: reads exactly `span` numbers from `offset` on.
+
+    If `span` is short of the tile's size, the last part overlaps the one before it. That
+    covers any width without masks and without touching memory past the row.
+    """
+    tile = shape.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = [builder.load(address, align=1) for address in _addresses(builder, tile, *values[1:])]
+        return cgutils.pack_array(builder, [_widen(builder, part, pointer.dtype) for part in stored])
+
+    return tile(shape, pointer, types.int64, types.int64), emit
+
+
+@intrinsic
+def store(typing_context: Any, tile: Any, pointer: Any, offset: Any, span: Any) -> Any:
+    """`store(value, pointer, offset, span)`: the inverse of `load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        parts = _parts(context, builder, values[0], tile, tile)
+        for part, address in zip(parts, _addresses(builder, tile, *values[1:]), strict=True):
+            builder.store(_narrow(builder, part, pointer.dtype), address, align=1)
+        return context.get_dummy_value()
+
+    return types.none(tile, pointer, types.int64, types.int64), emit
+
+
+@intrinsic
+def prefetch(typing_context: Any, shape: Any, pointer: Any, offset: Any) -> Any:
+    """`prefetch(tile, pointer, offset)`: asks for the cache lines that a `load` will read."""
+    tile = shape.instance_type
+    size = tile.parts * tile.lanes * pointer.dtype.bitwidth // 8
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        request = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        first = builder.bitcast(builder.gep(values[1], [values[2]]), cgutils.voidptr_t)
+        straddles = [size - 1] if size % _CACHE_LINE and _CACHE_LINE % size else []
+        for byte in [*range(0, size, _CACHE_LINE), *straddles]:
+            builder.call(request, [builder.gep(first, [_I32(byte)]), _I32(0), _I32(3), _I32(1)])
+        return context.get_dummy_value()
+
+    return types.none(shape, pointer, types.int64), emit

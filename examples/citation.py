@@ -27,7 +27,9 @@ class Recipe:
     patience: int
 
 
-def make_recipe(name: str, dataset: str, features: int, classes: int, models: Any = gnn.models) -> Recipe:
+def make_recipe(
+    name: str, dataset: str, features: int, classes: int, models: Any = gnn.models
+) -> Recipe:
     if name == "gat":
         is_pubmed = dataset == "pubmed"
         model = models.GAT(
@@ -35,7 +37,9 @@ def make_recipe(name: str, dataset: str, features: int, classes: int, models: An
             heads=8, out_heads=8 if is_pubmed else 1,
         )  # fmt: skip
         rate, decay = (0.01, 1e-3) if is_pubmed else (0.005, 5e-4)
-        return Recipe(model, torch.optim.Adam(model.parameters(), rate, weight_decay=decay), 1000, 100)
+        return Recipe(
+            model, torch.optim.Adam(model.parameters(), rate, weight_decay=decay), 1000, 100
+        )
     stack = models.GCN if name == "gcn" else models.GraphSAGE
     model = stack(features, 16, 2, classes, dropout=0.5, input_dropout=0.5)
     first, second = (conv.parameters() for conv in model.convs)
@@ -73,9 +77,13 @@ def run(data: gnn.data.GraphData, dataset: str, model: str, seed: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Classify the papers of a citation graph.")
-    parser.add_argument("--dataset", type=str.lower, default="cora", choices=["cora", "citeseer", "pubmed"])
+    parser.add_argument(
+        "--dataset", type=str.lower, default="cora", choices=["cora", "citeseer", "pubmed"]
+    )
     parser.add_argument("--model", type=str.lower, default="gcn", choices=["gcn", "gat", "sage"])
-    parser.add_argument("--root", help="the folder with the data (default: $GRAPHNN_DATA or the cache)")
+    parser.add_argument(
+        "--root", help="the folder with the data (default: $GRAPHNN_DATA or the cache)"
+    )
     parser.add_argument("--seeds", type=int, default=1, help="how many runs to average")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     args = parser.parse_args()
@@ -87,7 +95,9 @@ def main() -> None:
     scores = [100 * run(data, args.dataset, args.model, seed) for seed in range(max(args.seeds, 1))]
     spread = f" (standard deviation {statistics.stdev(scores):.1f})" if len(scores) > 1 else ""
     seconds = time.perf_counter() - start
-    print(f"{args.model} on {args.dataset}: test accuracy {statistics.mean(scores):.1f}%{spread} in {seconds:.1f} s")
+    print(
+        f"{args.model} on {args.dataset}: test accuracy {statistics.mean(scores):.1f}%{spread} in {seconds:.1f} s"
+    )
 
 
 if __name__ == "__main__":

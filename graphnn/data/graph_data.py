@@ -71,7 +71,11 @@ class GraphData:
 
     def to(self, device: torch.device | str) -> "GraphData":
         """A copy on `device`."""
-        moved: dict[str, Any] = {name: value.to(device) for name, value in self._present().items() if isinstance(value, Tensor)}
+        moved: dict[str, Any] = {
+            name: value.to(device)
+            for name, value in self._present().items()
+            if isinstance(value, Tensor)
+        }
         return replace(self, graph=self.graph.to(device), **moved)
 
     def to_undirected(self) -> "GraphData":
@@ -82,13 +86,24 @@ class GraphData:
         originals = torch.arange(edges.shape[1], device=edges.device).repeat(2)
         merging = Graph(torch.stack([originals, merged]), (edges.shape[1], pairs.shape[0]))
         means: dict[str, Any] = {
-            name: propagate(merging, messages.copy, "mean", src=values if values.is_floating_point() else values.float())
+            name: propagate(
+                merging,
+                messages.copy,
+                "mean",
+                src=values if values.is_floating_point() else values.float(),
+            )
             for name, values in self._tensors(_EDGE_FIELDS).items()
         }
-        return replace(self, graph=Graph(torch.stack([pairs // max(nodes, 1), pairs % max(nodes, 1)]), nodes), **means)
+        return replace(
+            self,
+            graph=Graph(torch.stack([pairs // max(nodes, 1), pairs % max(nodes, 1)]), nodes),
+            **means,
+        )
 
     @staticmethod
-    def from_networkx(graph: "networkx.Graph", x: str = "x", y: str = "y", weight: str = "weight") -> "GraphData":
+    def from_networkx(
+        graph: "networkx.Graph", x: str = "x", y: str = "y", weight: str = "weight"
+    ) -> "GraphData":
         """Reads the attributes with these names, and `edge_attr` and the masks under their own.
 
         Text labels become class numbers. As in networkx, an edge without a weight has weight 1.
@@ -107,7 +122,10 @@ class GraphData:
             class_names = sorted(set(labels))
             numbers = {name: number for number, name in enumerate(class_names)}
             labels = [numbers[label] for label in labels]
-        features, by_edge = _tensor(_column(nodes, x, "node"), x, is_float=True), dict(enumerate(edge_rows))
+        features, by_edge = (
+            _tensor(_column(nodes, x, "node"), x, is_float=True),
+            dict(enumerate(edge_rows)),
+        )
         return GraphData(
             Graph(edges, len(nodes)),
             features.unsqueeze(1) if features is not None and features.dim() == 1 else features,
@@ -132,14 +150,21 @@ class GraphData:
         graph, values = Graph.from_pyg(data), data.to_dict()
         for name in ("edge_index", "num_nodes"):
             values.pop(name, None)
-        known = {f.name: values.pop(f.name) for f in fields(GraphData) if f.name in values and f.name != "graph"}
+        known = {
+            f.name: values.pop(f.name)
+            for f in fields(GraphData)
+            if f.name in values and f.name != "graph"
+        }
         return GraphData(graph, **known, extras=values)
 
     def to_networkx(self) -> "networkx.DiGraph":
         """A directed graph with the attributes that `from_networkx` reads."""
         node_ids = range(self.graph.num_nodes) if self.node_ids is None else self.node_ids
         nodes = {name: _rows(values) for name, values in self._tensors(("x", "y", *_MASKS)).items()}
-        edges = {name.replace("edge_weight", "weight"): _rows(values) for name, values in self._tensors(_EDGE_FIELDS).items()}
+        edges = {
+            name.replace("edge_weight", "weight"): _rows(values)
+            for name, values in self._tensors(_EDGE_FIELDS).items()
+        }
         whole = {}
         if self.y is not None and self.y.shape[:1] != (len(node_ids),):
             whole["y"] = nodes.pop("y")
@@ -151,14 +176,18 @@ class GraphData:
 
     def to_scipy(self) -> "scipy.sparse.coo_array":
         """The weighted adjacency matrix, with sources as rows."""
-        return convert.to_scipy(self.graph.edge_index, self.edge_weight, (self.graph.num_src, self.graph.num_dst))
+        return convert.to_scipy(
+            self.graph.edge_index, self.edge_weight, (self.graph.num_src, self.graph.num_dst)
+        )
 
     def to_pyg(self) -> "torch_geometric.data.Data":
         """A PyG `Data` that shares these tensors."""
         return self.graph.to_pyg().update({**self.extras, **self._present()})
 
     def _present(self) -> dict[str, Any]:
-        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("graph", "extras")}
+        values = {
+            f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("graph", "extras")
+        }
         return {name: value for name, value in values.items() if value is not None}
 
     def _tensors(self, names: Sequence[str]) -> dict[str, Tensor]:

@@ -41,7 +41,9 @@ def load(name: str, root: str | os.PathLike[str] | None = None) -> GraphData:
         try:
             return GraphData.from_pyg(read_planetoid_data(str(folder), key))
         except (IndexError, RuntimeError, ValueError) as error:
-            raise ValueError(f"the files ind.{key}.* in {folder} do not fit together ({error}); delete them to download them again") from error
+            raise ValueError(
+                f"the files ind.{key}.* in {folder} do not fit together ({error}); delete them to download them again"
+            ) from error
 
 
 def _download(files: list[str], folder: Path) -> None:

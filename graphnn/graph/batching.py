@@ -58,9 +58,13 @@ def batch(graphs: Iterable[Graph]) -> Batch:
         return Batch(Graph([], 0), torch.zeros(0))
     for position, member in enumerate(members):
         if not isinstance(member, Graph):
-            raise TypeError(f"item {position} of the batch is a {type(member).__name__}, not a Graph")
+            raise TypeError(
+                f"item {position} of the batch is a {type(member).__name__}, not a Graph"
+            )
         if member.device != members[0].device:
-            raise ValueError(f"graph {position} is on {member.device}, but graph 0 on {members[0].device}")
+            raise ValueError(
+                f"graph {position} is on {member.device}, but graph 0 on {members[0].device}"
+            )
     edges = [member.endpoints() for member in members]
     counts = [(m.num_src, m.num_dst, e.shape[1]) for m, e in zip(members, edges, strict=True)]
     sizes = torch.tensor(counts, device=members[0].device).T
@@ -69,7 +73,9 @@ def batch(graphs: Iterable[Graph]) -> Batch:
     num_src, num_dst, _ = sizes.sum(1).tolist()
     is_bipartite = any(member.is_bipartite for member in members)
     if is_bipartite and any(member.shared_ids for member in members):
-        raise ValueError("a batch with bipartite graphs cannot hold nodes that are both source and target")
+        raise ValueError(
+            "a batch with bipartite graphs cannot hold nodes that are both source and target"
+        )
     return Batch(Graph(joined, (num_src, num_dst) if is_bipartite else num_dst), sizes[1])
 
 

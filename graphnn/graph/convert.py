@@ -52,10 +52,16 @@ def scipy_edges(matrix: Any) -> tuple[Tensor, Tensor, int | tuple[int, int]]:
     present = entries.data != 0
     edges = torch.stack([torch.from_numpy(ids[present]) for ids in entries.coords])
     rows, columns = entries.shape
-    return edges, torch.from_numpy(entries.data[present]), rows if rows == columns else (rows, columns)
+    return (
+        edges,
+        torch.from_numpy(entries.data[present]),
+        rows if rows == columns else (rows, columns),
+    )
 
 
-def to_scipy(edge_index: Tensor, values: Tensor | None, shape: tuple[int, int]) -> "scipy.sparse.coo_array":
+def to_scipy(
+    edge_index: Tensor, values: Tensor | None, shape: tuple[int, int]
+) -> "scipy.sparse.coo_array":
     """A matrix with `values`, or ones, at `[source, target]`."""
     import scipy.sparse
 

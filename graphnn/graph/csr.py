@@ -89,7 +89,9 @@ def split_hubs(csr: Csr) -> Segments:
 
 def _whole_rows(csr: Csr, rows: Tensor) -> Segments:
     slot = torch.full_like(rows, -1)
-    return Segments(_tasks(csr.offsets), csr.offsets, rows, slot, csr.neighbour, csr.edge, rows[:0], None)
+    return Segments(
+        _tasks(csr.offsets), csr.offsets, rows, slot, csr.neighbour, csr.edge, rows[:0], None
+    )
 
 
 def _tasks(offsets: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ class Graph:
                 edges = edges.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
             self._forms = {}
             OWNERS[edges.data_ptr()] = self
-        self._edges = edges
+        self._edges, self._device = edges, edges.device
         self._num_src, self._num_dst = num_src, num_dst
         self._shared_ids = shared_ids
         self._is_bipartite = isinstance(num_nodes, tuple | list)
@@ -94,7 +94,7 @@ class Graph:
 
     @property
     def device(self) -> torch.device:
-        return self._edges.device
+        return self._device
 
     @property
     def edge_index(self) -> Tensor:
@@ -118,12 +118,14 @@ class Graph:
         """The same edges in the same order, each pointing the other way."""
         return _Reversed(self)
 
-    def with_self_loops(self) -> "Graph":
-        """The edges that are not loops, in order, and then one loop per node.
+    def with_self_loops(self, keep_existing: bool = False) -> "Graph":
+        """The edges in order, less any loops unless `keep_existing`, and then a loop per node.
 
         Between two separate node sets there are no loops, and the graph is unchanged.
         """
-        return _SelfLooped(self.without_self_loops()) if self._shared_ids else self
+        if not self._shared_ids:
+            return self
+        return _SelfLooped(self if keep_existing else self.without_self_loops())
 
     def without_self_loops(self) -> "Graph":
         """The edges that are not loops, in order."""
@@ -249,7 +251,7 @@ class _View(Graph):
     step: str
 
     def __init__(self, parent: Graph) -> None:
-        self._parent, self._edges = parent, parent._edges
+        self._parent, self._device = parent, parent._device
         self._num_src, self._num_dst = parent._num_src, parent._num_dst
         self._is_bipartite, self._shared_ids = parent._is_bipartite, parent._shared_ids
         if is_tracing() or parent._forms is None:
@@ -312,7 +314,9 @@ class _SelfLooped(_View):
 
     def _list_edges(self) -> Tensor:
         edges = self._parent.endpoints()
-        nodes = torch.arange(min(self._num_src, self._num_dst), dtype=edges.dtype, device=edges.device)
+        nodes = torch.arange(
+            min(self._num_src, self._num_dst), dtype=edges.dtype, device=edges.device
+        )
         return torch.cat([edges, nodes.expand(2, -1)], dim=1)
 
 
@@ -336,7 +340,9 @@ class _Incidence(_View):
 
     def _list_edges(self) -> Tensor:
         targets = self.targets()
-        return torch.stack([torch.arange(targets.shape[0], dtype=targets.dtype, device=self.device), targets])
+        return torch.stack(
+            [torch.arange(targets.shape[0], dtype=targets.dtype, device=self.device), targets]
+        )
 
 
 STEPS: dict[str, Callable[[Graph], Graph]] = {

@@ -14,7 +14,9 @@ from graphnn.runtime.modes import is_tracing, outside_modes
 _SEEN = WeakIdKeyDictionary()
 
 
-def as_graph(graph: Any, num_nodes: int | tuple[int, int] | None, shared_ids: bool = False) -> Graph:
+def as_graph(
+    graph: Any, num_nodes: int | tuple[int, int] | None, shared_ids: bool = False
+) -> Graph:
     """`graph` itself, or the `Graph` with these edges and `num_nodes`."""
     if isinstance(graph, Graph):
         return graph

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from types import NoneType
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ Gradients = tuple[Tensor | None, ...]
 
 _LIBRARY = torch.library.Library("graphnn", "DEF")
 _KEY = "Tensor edges, SymInt num_src, SymInt num_dst, bool shared_ids, str steps"
+_CONSTANTS = frozenset({NoneType, bool, int, float})  # quicker to test for than Tensor
 OPERATORS: dict[str, "Operator"] = {}
 
 
@@ -29,7 +31,7 @@ class Operator(ABC):
     schema: str
     """The arguments after the graph, and the results, in torch's schema language."""
     per_head: tuple[bool, ...] = ()
-    """Which arguments have shape [rows, heads, ...]; `vmap` folds its batch into the heads."""
+    """Which arguments have a row per node or edge; `vmap` folds its batch into their heads."""
 
     def __init__(self) -> None:
         _LIBRARY.define(f"{self.name}({_KEY}, {self.schema}")
@@ -47,11 +49,15 @@ class Operator(ABC):
     def fake(self, graph: Graph, *arguments: Any) -> Any:
         """Empty results of the right shapes."""
 
-    def saved(self, arguments: Sequence[Any], results: Any, needed: Sequence[bool]) -> Sequence[Any]:
+    def saved(
+        self, arguments: Sequence[Any], results: Any, needed: Sequence[bool]
+    ) -> Sequence[Any]:
         """What `backward` needs. A tensor left out may be freed, or changed in place."""
         return arguments
 
-    def backward(self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]) -> Gradients:
+    def backward(
+        self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]
+    ) -> Gradients:
         """The gradient of each needed argument, from that of the first result."""
         raise NotImplementedError(f"{self.name} has no derivative")
 
@@ -77,7 +83,7 @@ class Operator(ABC):
         """The results, with no derivative recorded."""
         if not (is_tracing() or graph.is_traced()):
             for argument in arguments:
-                if isinstance(argument, Tensor) and not has_memory(argument):
+                if type(argument) not in _CONSTANTS and not has_memory(argument):
                     break
             else:
                 return self._launch(graph, arguments)
@@ -85,8 +91,8 @@ class Operator(ABC):
             return self._registered(*graph.key(), *arguments)
 
     def _launch(self, graph: Graph, arguments: Sequence[Any]) -> Any:
-        dense = [a.resolve_neg().contiguous() if isinstance(a, Tensor) else a for a in arguments]
-        if graph.key()[0].is_cuda:
+        dense = [a if type(a) in _CONSTANTS else a.resolve_neg().contiguous() for a in arguments]
+        if graph.device.type == "cuda":
             with torch.cuda.device(graph.device):  # Triton launches on the current device
                 return self.forward(graph, *dense)
         return self.forward(graph, *dense)
@@ -101,14 +107,25 @@ class Operator(ABC):
         return self.fake(from_key(*arguments[:5]), *arguments[5:])
 
 
-def _save(ctx: Any, operator: Operator, graph: Graph, arguments: Sequence[Any], results: Any, needed: Sequence[bool]) -> list[Any]:
+def _save(
+    ctx: Any,
+    operator: Operator,
+    graph: Graph,
+    arguments: Sequence[Any],
+    results: Any,
+    needed: Sequence[bool],
+) -> list[Any]:
     ctx.operator, ctx.graph = operator, graph
     ctx.set_materialize_grads(False)
     if isinstance(results, tuple):
         ctx.mark_non_differentiable(*[result for result in results[1:] if result is not None])
     saved = operator.saved(arguments, results, needed)
-    ctx.constants = [None if isinstance(value, Tensor) else value for value in saved]
-    tensors = [value if isinstance(value, Tensor) else None for value in saved]
+    tensors = [
+        value if value is not None and isinstance(value, Tensor) else None for value in saved
+    ]
+    ctx.constants = [
+        value if tensor is None else None for value, tensor in zip(saved, tensors, strict=True)
+    ]
     ctx.save_for_backward(*tensors)
     return tensors
 
@@ -120,7 +137,11 @@ def _restore(ctx: Any) -> list[Any]:
 def _backward(ctx: Any, grad: Tensor | None, *unused: Any) -> Gradients:
     if grad is None:
         return (None,) * len(ctx.needs_input_grad)
-    return None, None, *ctx.operator.backward(ctx.graph, _restore(ctx), grad, ctx.needs_input_grad[2:])
+    return (
+        None,
+        None,
+        *ctx.operator.backward(ctx.graph, _restore(ctx), grad, ctx.needs_input_grad[2:]),
+    )
 
 
 class _Eager(torch.autograd.Function):
@@ -147,7 +168,9 @@ class _Composable(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         operator, graph, *arguments = inputs
         ctx.extra_results = len(output) - 1 if isinstance(output, tuple) else 0
-        ctx.save_for_forward(*_save(ctx, operator, graph, arguments, output, [True] * len(arguments)))
+        ctx.save_for_forward(
+            *_save(ctx, operator, graph, arguments, output, [True] * len(arguments))
+        )
 
     backward = staticmethod(_backward)
 
@@ -157,17 +180,28 @@ class _Composable(torch.autograd.Function):
         return (tangent, *[None] * ctx.extra_results) if ctx.extra_results else tangent
 
     @staticmethod
-    def vmap(info: Any, dims: Sequence[int | None], operator: Operator, graph: Graph, *arguments: Any) -> Any:
-        size, heads = info.batch_size, 0
-        folded = []
+    def vmap(
+        info: Any, dims: Sequence[int | None], operator: Operator, graph: Graph, *arguments: Any
+    ) -> Any:
+        size, folded = info.batch_size, []
         for value, dim, per_head in zip(arguments, dims[2:], operator.per_head, strict=True):
             if per_head and value is not None:
-                value = value.expand(size, *value.shape).movedim(0, 1) if dim is None else value.movedim(dim, 1)
-                value, heads = value.flatten(1, 2), value.shape[2]
+                value = (
+                    value.expand(size, *value.shape).movedim(0, 1)
+                    if dim is None
+                    else value.movedim(dim, 1)
+                )
             else:
                 assert dim is None, "routes pass only per-head operands under vmap"
             folded.append(value)
-        results = operator(graph, *folded)
+        heads = folded[0].shape[1:3]
+        results = operator(
+            graph,
+            *[
+                v.flatten(1, min(2, v.dim() - 1)) if is_split and v is not None else v
+                for v, is_split in zip(folded, operator.per_head, strict=True)
+            ],
+        )
         if isinstance(results, Tensor):
-            return results.unflatten(1, (size, heads)), 1
-        return tuple(result.unflatten(1, (size, heads)) for result in results), (1,) * len(results)
+            return results.unflatten(1, heads), 1
+        return tuple(result.unflatten(1, heads) for result in results), (1,) * len(results)

@@ -2,14 +2,10 @@
 
 from functools import cache
 
-LANES = 8
+from graphnn.runtime.simd import lanes_within
+
 MAX_PARTS = 9  # accumulators that fit in sixteen vector registers beside the operands
-LOOKAHEAD = 8  # edges between a prefetch and its use
-
-
-def lanes_within(width: int) -> int:
-    """The widest vector that does not overhang a row."""
-    return min(LANES, 1 << (width.bit_length() - 1))
+LOOKAHEAD = 16  # edges between a prefetch and its use
 
 
 @cache

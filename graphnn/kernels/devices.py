@@ -16,11 +16,6 @@ if find_spec("triton") is not None:
     VERSIONS["cuda"] = "cuda"
 
 
-def has_kernels(tensor: Tensor) -> bool:
-    """Whether kernels exist for the device of `tensor`."""
-    return tensor.device.type in VERSIONS
-
-
 def version(family: str, tensor: Tensor) -> ModuleType:
     """The family's launchers for the device of `tensor`. Numba or Triton loads here."""
     return _load(family, VERSIONS["cpu" if tensor.is_cpu else tensor.device.type])

@@ -3,8 +3,6 @@
 Any message can be run with these few steps, at the cost of one row per edge.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -14,20 +12,8 @@ from graphnn.kernels.dropout import reference as dropout_reference
 from graphnn.kernels.dropout.op import drop
 from graphnn.kernels.gather.op import gather_extreme, gather_sum
 from graphnn.kernels.gather.reference import scatter_extreme, scatter_sum
+from graphnn.kernels.layout import align, as_head_weights
 from graphnn.runtime.memory import accumulator
-
-
-def as_heads(x: Tensor, head_dims: int = 0) -> Tensor:
-    """[N, ...] -> [N, H, C], where H merges the first `head_dims` dimensions after N."""
-    shape = x.shape
-    if len(shape) == 3 and head_dims == 1:
-        return x
-    return x.reshape(shape[0], math.prod(shape[1 : 1 + head_dims]), math.prod(shape[1 + head_dims :]))
-
-
-def align(weight: Tensor, value: Tensor) -> Tensor:
-    """`weight` with trailing dimensions of size 1, so that it broadcasts over `value`."""
-    return weight.reshape((*weight.shape, *[1] * (value.dim() - weight.dim())))
 
 
 class Edgewise:
@@ -59,8 +45,7 @@ class Edgewise:
         """[E, ...] -> [num_dst, ...]: the max for sign 1, the min for -1."""
         if not self.use_kernels:
             return scatter_extreme(values, self.graph.edge_index[1], self.graph.num_dst, sign)
-        best, _ = gather_extreme(self.graph.incidence(), as_heads(values), None, sign)
-        return best.reshape(best.shape[0], *values.shape[1:])
+        return gather_extreme(self.graph.incidence(), values, None, sign)[0]
 
     def softmax(self, scores: Tensor) -> Tensor:
         """[E, ...] -> weights in the accumulator's type, which sum to 1 at each target.
@@ -81,15 +66,11 @@ class Edgewise:
 
     def weighted_sum(self, weights: Tensor, values: Tensor) -> Tensor:
         """[E, *heads] and [E, *heads, ...] -> [num_dst, *heads, ...], in the values' type."""
-        head_dims = weights.dim() - 1
-        if not self.use_kernels or head_dims + 1 == values.dim() or weights.shape != values.shape[: head_dims + 1]:
+        per_head = as_head_weights(weights, values) if self.use_kernels else None
+        if per_head is None:
             return self.sum(align(weights, values) * values).to(values.dtype)
-        x = as_heads(values, head_dims)
-        weight = weights.reshape(x.shape[:2]).to(accumulator(x.dtype))
-        total = gather_sum(self.graph.incidence(), x, weight, None, None, None, None, None)
-        return total.reshape(total.shape[0], *values.shape[1:])
+        return gather_sum(self.graph.incidence(), values, per_head, None, None, None, None, None)
 
 
 def _sum_over(graph: Graph, x: Tensor, scale: Tensor | None = None) -> Tensor:
-    total = gather_sum(graph, as_heads(x), None, None, scale, None, None, None)
-    return total.reshape(total.shape[0], *x.shape[1:])
+    return gather_sum(graph, x, None, None, scale, None, None, None)

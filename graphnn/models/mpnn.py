@@ -31,7 +31,11 @@ class MPNN(torch.nn.Module):
         super().__init__()
         width, self.num_layers = hidden_channels, num_layers
         self.embed = Sequential(Linear(in_channels, width), ReLU())
-        edge_network = Sequential(Linear(edge_dim, edge_hidden_channels), ReLU(), Linear(edge_hidden_channels, width * width))
+        edge_network = Sequential(
+            Linear(edge_dim, edge_hidden_channels),
+            ReLU(),
+            Linear(edge_hidden_channels, width * width),
+        )
         self.conv = NNConv(width, width, edge_network, aggr, root_weight=False)
         self.update = torch.nn.GRUCell(width, width)
         self.readout = Set2Set(width, processing_steps)

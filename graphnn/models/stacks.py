@@ -18,7 +18,15 @@ from graphnn.ops.sparse_features import Features, as_features, sparse_if_faster
 
 Activation = str | Callable[[Tensor], Tensor] | None
 
-_ACTIVATIONS = {"relu": torch.nn.ReLU, "elu": torch.nn.ELU, "leaky_relu": torch.nn.LeakyReLU, "gelu": torch.nn.GELU, "silu": torch.nn.SiLU, "tanh": torch.nn.Tanh, "prelu": torch.nn.PReLU}
+_ACTIVATIONS = {
+    "relu": torch.nn.ReLU,
+    "elu": torch.nn.ELU,
+    "leaky_relu": torch.nn.LeakyReLU,
+    "gelu": torch.nn.GELU,
+    "silu": torch.nn.SiLU,
+    "tanh": torch.nn.Tanh,
+    "prelu": torch.nn.PReLU,
+}
 _NORMS = {"batch_norm": torch.nn.BatchNorm1d, None: torch.nn.Identity}
 
 
@@ -54,10 +62,18 @@ class Stack(torch.nn.Module, ABC):
         super().__init__()
         if num_layers < 1:
             raise ValueError(f"num_layers must be at least 1, not {num_layers}")
-        self.in_channels, self.hidden_channels, self.num_layers = in_channels, hidden_channels, num_layers
+        self.in_channels, self.hidden_channels, self.num_layers = (
+            in_channels,
+            hidden_channels,
+            num_layers,
+        )
         self.out_channels = hidden_channels if out_channels is None else out_channels
         self.input_dropout, self.dropout = Dropout(input_dropout), Dropout(dropout)
-        self.act = _choose(_ACTIVATIONS, act, "act")() if isinstance(act, str) else act or torch.nn.Identity()
+        self.act = (
+            _choose(_ACTIVATIONS, act, "act")()
+            if isinstance(act, str)
+            else act or torch.nn.Identity()
+        )
         self.make_norm = _choose(_NORMS, norm, "norm")
         widths = [in_channels, *[hidden_channels] * (num_layers - 1), self.out_channels]
         self.convs = ModuleList(
@@ -67,14 +83,20 @@ class Stack(torch.nn.Module, ABC):
         self.norms = ModuleList(self.make_norm(hidden_channels) for _ in range(num_layers - 1))
 
     @abstractmethod
-    def make_layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> torch.nn.Module: ...
+    def make_layer(
+        self, in_channels: int, out_channels: int, is_output: bool, **options: Any
+    ) -> torch.nn.Module: ...
 
     def reset_parameters(self) -> None:
         for child in self.children():
             reset(child)
 
     def forward(
-        self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None, edge_attr: Tensor | None = None
+        self,
+        x: Features,
+        edge_index: Graph | Tensor,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
     ) -> Tensor:
         given = {"edge_weight": edge_weight, "edge_attr": edge_attr}
         edge_data = {name: value for name, value in given.items() if value is not None}
@@ -94,14 +116,18 @@ def _choose(table: dict[Any, Any], name: str | None, option: str) -> Any:
 class GCN(Stack):
     """A `Stack` of `GCNConv`, which takes `edge_weight`."""
 
-    def make_layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> torch.nn.Module:
+    def make_layer(
+        self, in_channels: int, out_channels: int, is_output: bool, **options: Any
+    ) -> torch.nn.Module:
         return GCNConv(in_channels, out_channels, **options)
 
 
 class GraphSAGE(Stack):
     """A `Stack` of `SAGEConv`."""
 
-    def make_layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> torch.nn.Module:
+    def make_layer(
+        self, in_channels: int, out_channels: int, is_output: bool, **options: Any
+    ) -> torch.nn.Module:
         return SAGEConv(in_channels, out_channels, **options)
 
 
@@ -112,7 +138,9 @@ class GAT(Stack):
     as many. `dropout` also applies to the attention weights.
     """
 
-    def make_layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> torch.nn.Module:
+    def make_layer(
+        self, in_channels: int, out_channels: int, is_output: bool, **options: Any
+    ) -> torch.nn.Module:
         layer = GATv2Conv if options.pop("v2", False) else GATConv
         heads, concat = options.pop("heads", 1), options.pop("concat", True)
         out_heads = options.pop("out_heads", heads)
@@ -129,14 +157,27 @@ class GIN(Stack):
 
     takes_sparse_features = False
 
-    def make_layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> torch.nn.Module:
-        return GINConv(_TwoLayers(in_channels, out_channels, self.make_norm(out_channels), deepcopy(self.act)), **options)
+    def make_layer(
+        self, in_channels: int, out_channels: int, is_output: bool, **options: Any
+    ) -> torch.nn.Module:
+        return GINConv(
+            _TwoLayers(in_channels, out_channels, self.make_norm(out_channels), deepcopy(self.act)),
+            **options,
+        )
 
 
 class _TwoLayers(torch.nn.Module):
-    def __init__(self, in_channels: int, out_channels: int, norm: torch.nn.Module, act: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        norm: torch.nn.Module,
+        act: Callable[[Tensor], Tensor],
+    ) -> None:
         super().__init__()
-        self.lins = ModuleList([projection(in_channels, out_channels), projection(out_channels, out_channels)])
+        self.lins = ModuleList(
+            [projection(in_channels, out_channels), projection(out_channels, out_channels)]
+        )
         self.norm, self.act = norm, act
 
     def forward(self, x: Tensor) -> Tensor:

@@ -17,10 +17,20 @@ Attended = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 class AttentionLayer(GraphLayer):
     """A layer with `heads` softmax reductions, which are concatenated or averaged."""
 
-    def __init__(self, out_channels: int, heads: int, concat: bool, dropout: float, edge_dim: int | None, **options: Any) -> None:
+    def __init__(
+        self,
+        out_channels: int,
+        heads: int,
+        concat: bool,
+        dropout: float,
+        edge_dim: int | None,
+        **options: Any,
+    ) -> None:
         super().__init__(**options)
         if self.aggr not in ("sum", "add"):
-            raise ValueError(f"attention layers sum their weighted messages; aggr={self.aggr!r} is not supported")
+            raise ValueError(
+                f"attention layers sum their weighted messages; aggr={self.aggr!r} is not supported"
+            )
         check_probability(dropout)
         self.out_channels, self.heads, self.concat = out_channels, heads, concat
         self.dropout, self.edge_dim = dropout, edge_dim
@@ -29,7 +39,9 @@ class AttentionLayer(GraphLayer):
     def split(self, x: Tensor) -> Tensor:
         """[N, H * C] -> [N, H, C]"""
         if x.dim() != 2:
-            raise ValueError(f"attention layers take features of shape [nodes, features], not {x.dim()} dimensions")
+            raise ValueError(
+                f"attention layers take features of shape [nodes, features], not {x.dim()} dimensions"
+            )
         return x.view(x.shape[0], self.heads, self.out_channels)
 
     def read_edges(self, graph: Graph, edge_attr: Tensor | None) -> Tensor | None:
@@ -38,7 +50,12 @@ class AttentionLayer(GraphLayer):
         return None if edge_attr is None else edge_features(graph, edge_attr)
 
     def attend(
-        self, graph: Graph, message: Message, plus: Tensor | None, keep_weights: bool | None, **operands: Any
+        self,
+        graph: Graph,
+        message: Message,
+        plus: Tensor | None,
+        keep_weights: bool | None,
+        **operands: Any,
     ) -> tuple[Tensor, Tensor | None]:
         """The joined heads plus `plus` [N or none, out_width], and the weights if they are kept."""
         dropout, weights, per_head = self.dropout if self.training else 0.0, None, None

@@ -26,7 +26,9 @@ class GraphLayer(torch.nn.Module):
     def __init__(self, aggr: str = "sum", flow: str = "source_to_target") -> None:
         super().__init__()
         if aggr not in ("sum", "add", "mean", "max", "min"):
-            raise ValueError(f"aggr={aggr!r} is not supported; choose from sum, add, mean, max, min")
+            raise ValueError(
+                f"aggr={aggr!r} is not supported; choose from sum, add, mean, max, min"
+            )
         if flow not in ("source_to_target", "target_to_source"):
             raise ValueError(f"flow must be 'source_to_target' or 'target_to_source', not {flow!r}")
         self.aggr, self.flow = aggr, flow
@@ -36,13 +38,17 @@ class GraphLayer(torch.nn.Module):
         for child in self.children():
             reset(child)
 
-    def read(self, x: Nodes, edges: Graph | Tensor, size: Size = None) -> tuple[Graph, Features, Features | None]:
+    def read(
+        self, x: Nodes, edges: Graph | Tensor, size: Size = None
+    ) -> tuple[Graph, Features, Features | None]:
         """The graph that messages follow, and the features of its sources and targets."""
         is_reversed = self.flow == "target_to_source"
         dst: Features | None
         if isinstance(x, tuple | list):
             if is_reversed:
-                raise ValueError("with two node sets, pass graph.reversed() instead of flow='target_to_source'")
+                raise ValueError(
+                    "with two node sets, pass graph.reversed() instead of flow='target_to_source'"
+                )
             src, dst = as_features(x[0]), None if x[1] is None else as_features(x[1])
             is_one_set = x[0] is x[1]
         else:
@@ -50,7 +56,9 @@ class GraphLayer(torch.nn.Module):
             is_one_set = True
         for features in (src, dst):
             if features is not None and features.dim() < 2:
-                raise ValueError(f"node features must have shape [nodes, features], not {list(features.shape)}")
+                raise ValueError(
+                    f"node features must have shape [nodes, features], not {list(features.shape)}"
+                )
         num_src = src.shape[-2]
         if size is not None and tuple(size) != (num_src, num_src):
             graph = as_graph(edges, tuple(size), is_one_set)  # type: ignore[arg-type]
@@ -66,7 +74,9 @@ class GraphLayer(torch.nn.Module):
             rows = num_src if dst is None or dst is src else (num_src, dst.shape[-2])
             raise ValueError(f"the features have {rows} rows, which does not fit {graph}")
         if src.device != graph.device:
-            raise ValueError(f"the features are on {src.device}, but the graph is on {graph.device}; see Graph.to")
+            raise ValueError(
+                f"the features are on {src.device}, but the graph is on {graph.device}; see Graph.to"
+            )
         return graph, src, dst
 
 

@@ -25,7 +25,11 @@ class _GraphAttention(AttentionLayer):
         self.in_channels, self.negative_slope, self.residual = in_channels, negative_slope, residual
         self.add_self_loops, self.fill_value = add_self_loops, fill_value
         self.lin_edge = None if edge_dim is None else self.to_heads(edge_dim)
-        self.res = projection(pair(in_channels)[1], self.out_width, False, is_glorot=True) if residual else None
+        self.res = (
+            projection(pair(in_channels)[1], self.out_width, False, is_glorot=True)
+            if residual
+            else None
+        )
         self.bias = Parameter(torch.zeros(self.out_width)) if bias else None
 
     def to_heads(self, channels: int, bias: bool = False) -> Projection:
@@ -58,7 +62,9 @@ class _GraphAttention(AttentionLayer):
                 plain = graph.without_self_loops()
                 fill = propagate(plain, messages.copy_edge, self.fill_value, edge=edge_attr)[:loops]
             else:
-                fill = torch.as_tensor(self.fill_value, dtype=edge_attr.dtype, device=edge_attr.device)
+                fill = torch.as_tensor(
+                    self.fill_value, dtype=edge_attr.dtype, device=edge_attr.device
+                )
             edge_attr = torch.cat([edge_attr, fill.expand(loops, edge_attr.shape[1])])
         return graph.with_self_loops(), edge_attr
 
@@ -110,14 +116,22 @@ class GATConv(_GraphAttention):
     ) -> Attended:
         graph, src, dst = self.read(x, edge_index, size)
         graph, edge_attr = self.looped(graph, edge_attr)
-        lin_src, lin_dst = (self.lin, self.lin) if isinstance(self.in_channels, int) else (self.lin_src, self.lin_dst)
+        lin_src, lin_dst = (
+            (self.lin, self.lin)
+            if isinstance(self.in_channels, int)
+            else (self.lin_src, self.lin_dst)
+        )
         h = lin_src(src)
         value = self.split(h)
         if dst is src and lin_dst is lin_src:
             key, query = _head_dots(h, self.att_src, self.att_dst).chunk(2, dim=1)
         else:
             key = _head_dots(h, self.att_src)
-            query = key.new_zeros(graph.num_dst, self.heads) if dst is None else _head_dots(lin_dst(dst), self.att_dst)
+            query = (
+                key.new_zeros(graph.num_dst, self.heads)
+                if dst is None
+                else _head_dots(lin_dst(dst), self.att_dst)
+            )
         edge = None
         if edge_attr is not None and self.lin_edge is not None and self.att_edge is not None:
             # The two linear maps are joined first, so that no [E, H * C] tensor is made.
@@ -183,7 +197,11 @@ class GATv2Conv(_GraphAttention):
         graph, edge_attr = self.looped(graph, edge_attr)
         value = self.split(self.lin_l(src))
         query = value if self.share_weights and dst is src else self.split(self.lin_r(dst))
-        edge = None if edge_attr is None or self.lin_edge is None else self.split(self.lin_edge(edge_attr))
+        edge = (
+            None
+            if edge_attr is None or self.lin_edge is None
+            else self.split(self.lin_edge(edge_attr))
+        )
         out, weights = self.attend(
             graph, messages.GATv2Attention(self.att, self.negative_slope), self.own_term(dst),
             return_attention_weights, src=value, dst=query, edge=edge,

@@ -50,7 +50,9 @@ class GCNConv(GraphLayer):
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
 
-    def forward(self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
         if isinstance(x, tuple | list):
             raise ValueError("GCNConv takes one node set; SAGEConv and GATConv take two")
         graph, x, _ = self.read(x, edge_index)
@@ -67,7 +69,15 @@ class GCNConv(GraphLayer):
         else:
             src_scale, dst_scale = h.new_ones(graph.num_src), h.new_ones(graph.num_dst)
         bias = self.bias if self.bias is None or h.dim() == 2 else self.bias.expand(h.shape[1:])
-        out = propagate(graph, messages.normalized, self.aggr, src=(h, src_scale), dst=dst_scale, edge=weight, plus=bias)
+        out = propagate(
+            graph,
+            messages.normalized,
+            self.aggr,
+            src=(h, src_scale),
+            dst=dst_scale,
+            edge=weight,
+            plus=bias,
+        )
         return nodes_last(out)
 
 
@@ -76,7 +86,9 @@ def _edge_weights(graph: Graph, weight: Tensor | None, h: Tensor) -> Tensor | No
         return None
     check_rows(graph, weight, "edge_weight", graph.num_edges, "edges")
     if weight.shape[1:] not in ((), (1,)):
-        raise ValueError(f"edge_weight must have one number per edge, not shape {list(weight.shape)}")
+        raise ValueError(
+            f"edge_weight must have one number per edge, not shape {list(weight.shape)}"
+        )
     return weight.flatten().to(accumulator(h.dtype))
 
 
@@ -93,6 +105,9 @@ def _inverse_root_degree(graph: Graph, weight: Tensor | None, dtype: torch.dtype
     if weight is None:
         return degree_power(graph, -0.5, dtype)
     degree = propagate(graph, messages.copy_edge, edge=weight)
-    require(~(degree < 0), "GCNConv needs degrees of at least 0, but the edge weights into a node have a negative sum")
+    require(
+        ~(degree < 0),
+        "GCNConv needs degrees of at least 0, but the edge weights into a node have a negative sum",
+    )
     is_zero = degree == 0
     return torch.where(is_zero, 0.0, torch.where(is_zero, 1.0, degree).rsqrt())

@@ -10,13 +10,21 @@ from graphnn.graph import Graph
 from graphnn.nn.base import GraphLayer, Nodes, Size, dense, edge_features, nodes_first, nodes_last
 from graphnn.nn.projection import projection
 from graphnn.ops import messages, propagate
+from graphnn.ops.projection import update_nodes
 from graphnn.ops.sparse_features import Features
+from graphnn.runtime.modes import is_plain_eager
 
 
 class _Isomorphism(GraphLayer):
     eps: Tensor
 
-    def __init__(self, nn: Callable[[Tensor], Tensor], eps: float = 0.0, train_eps: bool = False, **options: Any) -> None:
+    def __init__(
+        self,
+        nn: Callable[[Tensor], Tensor],
+        eps: float = 0.0,
+        train_eps: bool = False,
+        **options: Any,
+    ) -> None:
         super().__init__(**options)
         self.nn, self.initial_eps = nn, eps
         if train_eps:
@@ -40,8 +48,18 @@ class GINConv(_Isomorphism):
 
     def forward(self, x: Nodes, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
         graph, src, dst = self.read(x, edge_index, size)
-        out = propagate(graph, messages.copy, self.aggr, src=nodes_first(dense(src)), plus=self.own_term(dst))
-        return self.nn(nodes_last(out))
+        if dst is src and graph.shared_ids and self._adds_plain_self():
+            graph, dst = graph.with_self_loops(keep_existing=True), None
+        out = propagate(
+            graph, messages.copy, self.aggr, src=nodes_first(dense(src)), plus=self.own_term(dst)
+        )
+        return update_nodes(self.nn, nodes_last(out))
+
+    def _adds_plain_self(self) -> bool:
+        """Whether x_i is just one more message, which saves two passes over x each way."""
+        eps = self.eps
+        is_readable = is_plain_eager() and eps.is_cpu and not eps.requires_grad
+        return self.aggr in ("sum", "add") and is_readable and eps.item() == 0
 
 
 class GINEConv(_Isomorphism):
@@ -53,12 +71,23 @@ class GINEConv(_Isomorphism):
     """
 
     def __init__(
-        self, nn: torch.nn.Module, eps: float = 0.0, train_eps: bool = False, edge_dim: int | None = None, **options: Any
+        self,
+        nn: torch.nn.Module,
+        eps: float = 0.0,
+        train_eps: bool = False,
+        edge_dim: int | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(nn, eps, train_eps, **options)
         self.lin = None if edge_dim is None else projection(edge_dim, _input_width(nn))
 
-    def forward(self, x: Nodes, edge_index: Graph | Tensor, edge_attr: Tensor | None = None, size: Size = None) -> Tensor:
+    def forward(
+        self,
+        x: Nodes,
+        edge_index: Graph | Tensor,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
         graph, src, dst = self.read(x, edge_index, size)
         z = edge_features(graph, edge_attr)
         if self.lin is not None:
@@ -67,7 +96,10 @@ class GINEConv(_Isomorphism):
             raise ValueError(
                 f"node features {list(src.shape)} and edge features {list(z.shape)} differ in width; set edge_dim"
             )
-        return self.nn(propagate(graph, _shifted_relu, self.aggr, src=dense(src), edge=z, plus=self.own_term(dst)))
+        out = propagate(
+            graph, _shifted_relu, self.aggr, src=dense(src), edge=z, plus=self.own_term(dst)
+        )
+        return update_nodes(self.nn, out)
 
 
 def _shifted_relu(src: Tensor, dst: None, edge: Tensor) -> Tensor:
@@ -78,5 +110,7 @@ def _input_width(nn: torch.nn.Module) -> int:
     first = nn[0] if isinstance(nn, torch.nn.Sequential) else nn
     width = getattr(first, "in_features", getattr(first, "in_channels", None))
     if width is None:
-        raise ValueError("with edge_dim, the first layer of nn must have in_features or in_channels")
+        raise ValueError(
+            "with edge_dim, the first layer of nn must have in_features or in_channels"
+        )
     return width

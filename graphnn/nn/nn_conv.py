@@ -35,9 +35,15 @@ class NNConv(GraphLayer):
         **options: Any,
     ) -> None:
         super().__init__(aggr, **options)
-        self.in_channels, self.out_channels, self.root_weight = in_channels, out_channels, root_weight
+        self.in_channels, self.out_channels, self.root_weight = (
+            in_channels,
+            out_channels,
+            root_weight,
+        )
         self.nn = nn
-        self.lin = projection(pair(in_channels)[1], out_channels, bias=False) if root_weight else None
+        self.lin = (
+            projection(pair(in_channels)[1], out_channels, bias=False) if root_weight else None
+        )
         self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
 
     def reset_parameters(self) -> None:
@@ -45,13 +51,21 @@ class NNConv(GraphLayer):
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
 
-    def forward(self, x: Nodes, edge_index: Graph | Tensor, edge_attr: Tensor | None = None, size: Size = None) -> Tensor:
+    def forward(
+        self,
+        x: Nodes,
+        edge_index: Graph | Tensor,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
         graph, src, dst = self.read(x, edge_index, size)
         if edge_attr is None:
             raise ValueError("NNConv needs edge_attr")
         check_rows(graph, edge_attr, "edge_attr", graph.num_edges, "edges")
         if src.dim() != 2:
-            raise ValueError(f"NNConv takes features of shape [nodes, features], not {list(src.shape)}")
+            raise ValueError(
+                f"NNConv takes features of shape [nodes, features], not {list(src.shape)}"
+            )
         own = self.bias
         if self.lin is not None and dst is not None:
             own = self.lin(dst) if own is None else self.lin(dst) + own
@@ -63,8 +77,12 @@ class NNConv(GraphLayer):
             )
         matrices = matrices.reshape(matrices.shape[0], src.shape[1], self.out_channels)
         if kinds is None:
-            return propagate(graph, _through_matrix, self.aggr, src=dense(src), edge=matrices, plus=own)
-        return propagate(graph, messages.Relational(matrices), self.aggr, src=dense(src), edge=kinds[1], plus=own)
+            return propagate(
+                graph, _through_matrix, self.aggr, src=dense(src), edge=matrices, plus=own
+            )
+        return propagate(
+            graph, messages.Relational(matrices), self.aggr, src=dense(src), edge=kinds[1], plus=own
+        )
 
 
 def _through_matrix(src: Tensor, dst: None, edge: Tensor) -> Tensor:

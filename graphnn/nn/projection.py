@@ -39,13 +39,19 @@ class Projection(torch.nn.Module):
         if self.bias is not None:
             torch.nn.init.uniform_(self.bias, -bound, bound)
 
-    def forward(self, x: Features, add_bias: bool = True) -> Tensor:
+    def forward(self, x: Features, plus: Tensor | None = None, add_bias: bool = True) -> Tensor:
         weight = self.weight
         if x.shape[-1] != weight.shape[1]:
-            raise ValueError(f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}")
-        if x.dtype != weight.dtype and not (x.dtype.is_floating_point and torch.is_autocast_enabled(x.device.type)):
-            raise TypeError(f"the features are {x.dtype}, but the layer's weights are {weight.dtype}")
-        return project(x, weight, self.bias if add_bias else None)
+            raise ValueError(
+                f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}"
+            )
+        if x.dtype != weight.dtype and not (
+            x.dtype.is_floating_point and torch.is_autocast_enabled(x.device.type)
+        ):
+            raise TypeError(
+                f"the features are {x.dtype}, but the layer's weights are {weight.dtype}"
+            )
+        return project(x, weight, self.bias if add_bias else None, plus)
 
     def extra_repr(self) -> str:
         shape = (-1, -1) if isinstance(self.weight, UninitializedParameter) else self.weight.shape
@@ -68,7 +74,9 @@ class LazyProjection(LazyModuleMixin, Projection):
             self.reset_parameters()
 
 
-def projection(in_channels: int, out_channels: int, bias: bool = True, is_glorot: bool = False) -> Projection:
+def projection(
+    in_channels: int, out_channels: int, bias: bool = True, is_glorot: bool = False
+) -> Projection:
     """A `Projection`; with `in_channels=-1`, a lazy one."""
     if in_channels == -1:
         return LazyProjection(out_channels, bias, is_glorot)

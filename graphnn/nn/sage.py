@@ -47,7 +47,7 @@ class SAGEConv(GraphLayer):
         own = None if self.lin_r is None or dst is None else self.lin_r(dst)
         # W_l commutes with sums and means, so the narrower side of it can cross the edges.
         is_narrowed = isinstance(src, SparseFeatures) or (
-            self.out_channels <= src.shape[-1] and graph.num_src <= graph.num_dst
+            self.out_channels < src.shape[-1] and graph.num_src <= graph.num_dst
         )
         if is_narrowed and self.aggr not in ("max", "min"):
             h = nodes_first(self.lin_l(src, add_bias=False))
@@ -56,7 +56,6 @@ class SAGEConv(GraphLayer):
             if self.lin_l.bias is not None:
                 out = out + self.lin_l.bias.to(out.dtype)
         else:
-            out = self.lin_l(nodes_last(propagate(graph, messages.copy, self.aggr, src=nodes_first(dense(src)))))
-            if own is not None:
-                out = out + own
+            h = propagate(graph, messages.copy, self.aggr, src=nodes_first(dense(src)))
+            out = self.lin_l(nodes_last(h), plus=own)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out

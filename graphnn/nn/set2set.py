@@ -30,6 +30,8 @@ class Set2Set(torch.nn.Module):
         for _ in range(self.processing_steps):
             query, state = self.lstm(summary.unsqueeze(0), state)
             query = query.transpose(0, 1)
-            read = propagate(members, messages.DotAttention(1.0), "softmax", src=(nodes, nodes), dst=query)
+            read = propagate(
+                members, messages.DotAttention(1.0), "softmax", src=(nodes, nodes), dst=query
+            )
             summary = torch.cat([query, read], dim=2).squeeze(1)
         return summary

@@ -38,7 +38,11 @@ class TransformerConv(AttentionLayer):
         **options: Any,
     ) -> None:
         super().__init__(out_channels, heads, concat, dropout, edge_dim, **options)
-        self.in_channels, self.root_weight, self.beta = in_channels, root_weight, beta and root_weight
+        self.in_channels, self.root_weight, self.beta = (
+            in_channels,
+            root_weight,
+            beta and root_weight,
+        )
         (src_channels, dst_channels), width = pair(in_channels), heads * out_channels
         self.lin_key = projection(src_channels, width, bias)
         self.lin_query = projection(dst_channels, width, bias)

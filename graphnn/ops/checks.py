@@ -42,19 +42,25 @@ def check_rows(graph: Graph, operand: Any, name: str, count: int, things: str) -
                 check_rows(graph, item, f"{name}[{position}]", count, things)
         return
     if not isinstance(operand, Tensor):
-        raise TypeError(f"{name} must be a tensor or a tuple of tensors, not {type(operand).__name__}")
+        raise TypeError(
+            f"{name} must be a tensor or a tuple of tensors, not {type(operand).__name__}"
+        )
     if operand.layout != torch.strided:
         raise TypeError(f"{name} must be a dense tensor, not {operand.layout}")
     if torch.compiler.is_dynamo_compiling():
         torch._check(operand.shape[0] == count)  # the count may be unknown until run time
     elif operand.dim() == 0 or operand.shape[0] != count:
-        raise ValueError(f"{name} has shape {list(operand.shape)}, but the graph has {count} {things}")
+        raise ValueError(
+            f"{name} has shape {list(operand.shape)}, but the graph has {count} {things}"
+        )
     check_device(graph, operand, name)
 
 
 def check_device(graph: Graph, tensor: Tensor, name: str) -> None:
     if tensor.device != graph.device:
-        raise ValueError(f"{name} is on {tensor.device}, but the graph is on {graph.device}; see Graph.to")
+        raise ValueError(
+            f"{name} is on {tensor.device}, but the graph is on {graph.device}; see Graph.to"
+        )
 
 
 def check_messages(graph: Graph, values: Any, name: str) -> None:
@@ -69,4 +75,6 @@ def check_messages(graph: Graph, values: Any, name: str) -> None:
 def check_plus(graph: Graph, plus: Tensor, shape: tuple[int, ...]) -> None:
     check_device(graph, plus, "plus")
     if plus.shape != shape and plus.shape != shape[1:]:
-        raise ValueError(f"plus must have shape {list(shape)} or {list(shape[1:])}, not {list(plus.shape)}")
+        raise ValueError(
+            f"plus must have shape {list(shape)} or {list(shape[1:])}, not {list(plus.shape)}"
+        )

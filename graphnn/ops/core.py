@@ -53,7 +53,9 @@ def propagate(
         check_messages(steps.graph, values, "the message's value")
         sizes = zip(scores.shape, values.shape, strict=False)
         if scores.dim() > values.dim() or any(a != b and a != 1 and b != 1 for a, b in sizes):
-            raise ValueError(f"scores of shape {list(scores.shape)} cannot weight values of shape {list(values.shape)}")
+            raise ValueError(
+                f"scores of shape {list(scores.shape)} cannot weight values of shape {list(values.shape)}"
+            )
         out = steps.weighted_sum(softmax_weights(steps, reduce, scores), values)
     else:
         check_messages(steps.graph, values, "the message")
@@ -62,7 +64,12 @@ def propagate(
 
 
 def map_edges(
-    graph: Graph | Tensor, message: Message, *, src: Operand = None, dst: Operand = None, edge: Operand = None
+    graph: Graph | Tensor,
+    message: Message,
+    *,
+    src: Operand = None,
+    dst: Operand = None,
+    edge: Operand = None,
 ) -> Any:
     """out[e] = message(src[j], dst[i], edge[e]) for each edge e = (j, i), in the caller's order.
 
@@ -97,7 +104,7 @@ def readout(graph: Graph, x: Tensor, reduce: str = "sum") -> Tensor:
 
 
 def _steps(graph: Graph) -> Edgewise:
-    return Edgewise(graph, use_kernels(graph.key()[0]))
+    return Edgewise(graph, use_kernels(graph.device))
 
 
 def _send(steps: Edgewise, message: Message, src: Operand, dst: Operand, edge: Operand) -> Any:

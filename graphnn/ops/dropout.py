@@ -26,4 +26,6 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
         return x
     if not isinstance(x, Tensor) or x.dtype not in FLOATS:
         return torch.nn.functional.dropout(x, p)
-    return (drop if use_kernels(x) else reference.drop)(x, reference.draw_seed(x.device), float(p))
+    return (drop if use_kernels(x.device) else reference.drop)(
+        x, reference.draw_seed(x.device), float(p)
+    )

@@ -11,7 +11,7 @@ from torch import Tensor
 from graphnn.kernels.attention import scores
 from graphnn.kernels.attention.reference import score_and_value
 from graphnn.kernels.edge_dot import reference
-from graphnn.kernels.edgewise import align
+from graphnn.kernels.layout import align
 
 __all__ = [
     "AdditiveAttention",

@@ -1,45 +1,39 @@
-"""A node's own linear map. It is torch's matrix product, written to huge pages when large."""
+"""A node's own linear map, which is not message passing but is most of a layer's arithmetic."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from graphnn.runtime.memory import LARGE, empty
-from graphnn.runtime.modes import has_memory, is_plain_eager
-
-
-def project(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x @ weight.T + bias, as `torch.nn.functional.linear`."""
-    if (
-        is_plain_eager()
-        and type(x) is Tensor
-        and x.dim() == 2
-        and x.shape[0] * max(weight.shape) * x.itemsize >= LARGE
-        and x.is_cpu
-        and has_memory(x)
-        and has_memory(weight)
-        and x.shape[1] == weight.shape[1]
-        and not torch.is_autocast_enabled("cpu")
-    ):
-        return _Project.apply(x, weight, bias)
-    return torch.nn.functional.linear(x, weight, bias)
+from graphnn.kernels.linear.op import MIN_ELEMENTS, linear
+from graphnn.ops.routing import use_kernels
+from graphnn.runtime.modes import is_plain_eager
 
 
-class _Project(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        needed = ctx.needs_input_grad
-        ctx.save_for_backward(x if needed[1] else None, weight if needed[0] else None)
-        out = empty((x.shape[0], weight.shape[0]), x.dtype, x.device)
-        return torch.mm(x, weight.T, out=out) if bias is None else torch.addmm(bias, x, weight.T, out=out)
+def project(
+    x: Any, weight: Tensor, bias: Tensor | None = None, plus: Tensor | None = None
+) -> Tensor:
+    """x @ weight.T + bias + plus, where `plus` is shaped like the result."""
+    if use_kernels(weight.device):
+        return linear(x, weight, bias, plus)
+    out = torch.nn.functional.linear(x, weight, bias)
+    return out if plus is None else out + plus
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        x, weight = ctx.saved_tensors
-        needed = ctx.needs_input_grad
-        return (
-            project(grad, weight.T) if needed[0] else None,
-            grad.T @ x if needed[1] else None,
-            grad.sum(0) if needed[2] else None,
-        )
+
+def update_nodes(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`network(x)`, with the linear layers inside it run by `project`."""
+    if not (is_plain_eager() and x.is_cpu and x.numel() >= MIN_ELEMENTS):
+        return network(x)
+    with _ProjectLinears():
+        return network(x)
+
+
+class _ProjectLinears(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.nn.functional.linear and not kwargs:
+            return project(*args)
+        return function(*args, **(kwargs or {}))

@@ -45,7 +45,9 @@ def reduce_values(steps: Edgewise, reduce: str, values: Tensor) -> Tensor:
     """[E, ...] -> [num_dst, ...]"""
     if reduce in SIGNS:
         return steps.extreme(values, SIGNS[reduce])
-    return steps.sum(values, degree_power(steps.graph, -1.0, values.dtype) if reduce == "mean" else None)
+    return steps.sum(
+        values, degree_power(steps.graph, -1.0, values.dtype) if reduce == "mean" else None
+    )
 
 
 def softmax_weights(steps: Edgewise, reduce: Softmax, scores: Tensor) -> Tensor:

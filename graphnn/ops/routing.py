@@ -4,9 +4,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torch import Tensor
+import torch
 
-from graphnn.kernels.devices import has_kernels
+from graphnn.kernels.devices import VERSIONS
 
 BACKENDS = ("auto", "sparse", "reference")
 
@@ -35,6 +35,6 @@ def backend(name: str) -> Iterator[None]:
         _choice.name = previous
 
 
-def use_kernels(tensor: Tensor) -> bool:
-    """Whether work on the device of `tensor` takes the sparse route."""
-    return _choice.name != "reference" and has_kernels(tensor)
+def use_kernels(device: torch.device) -> bool:
+    """Whether work on `device` takes the sparse route."""
+    return _choice.name != "reference" and device.type in VERSIONS

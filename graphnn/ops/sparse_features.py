@@ -35,7 +35,9 @@ class SparseFeatures:
         if x.dim() != 2:
             raise ValueError(f"features must have shape [nodes, features], not {list(x.shape)}")
         entries = x.to_sparse_coo().coalesce()
-        return SparseFeatures(Graph(entries.indices().flip(0), (x.shape[1], x.shape[0])), entries.values())
+        return SparseFeatures(
+            Graph(entries.indices().flip(0), (x.shape[1], x.shape[0])), entries.values()
+        )
 
     @property
     def shape(self) -> torch.Size:
@@ -59,28 +61,38 @@ class SparseFeatures:
 
     def to_dense(self) -> Tensor:
         features, nodes = self.graph.edge_index
-        return self.values.new_zeros(self.shape).index_put((nodes, features), self.values, accumulate=True)
+        return self.values.new_zeros(self.shape).index_put(
+            (nodes, features), self.values, accumulate=True
+        )
 
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """x @ weight.T + bias: each word sends its column of `weight`."""
         if weight.dim() != 2 or weight.shape[1] != self.graph.num_src:
-            raise ValueError(f"a weight of shape {list(weight.shape)} cannot take {self.graph.num_src} features")
+            raise ValueError(
+                f"a weight of shape {list(weight.shape)} cannot take {self.graph.num_src} features"
+            )
         out = propagate(self.graph, messages.weighted, src=weight.T, edge=self.values, plus=bias)
         kind = self.device.type
         is_cast = out.dtype != torch.float64 and torch.is_autocast_enabled(kind)
         return out.to(torch.get_autocast_dtype(kind) if is_cast else weight.dtype)
 
-    def dropout(self, p: float = 0.5, training: bool = True, inplace: bool = False) -> "SparseFeatures":
+    def dropout(
+        self, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> "SparseFeatures":
         return SparseFeatures(self.graph, dropout(self.values, p, training))
 
     @classmethod
-    def __torch_function__(cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if args and isinstance(args[0], SparseFeatures):
             if function is torch.nn.functional.linear:
                 return args[0].linear(*args[1:], **(kwargs or {}))
             if function is torch.nn.functional.dropout:
                 return args[0].dropout(*args[1:], **(kwargs or {}))
-        raise TypeError(f"SparseFeatures support linear and dropout; call .to_dense() for {function.__name__}")
+        raise TypeError(
+            f"SparseFeatures support linear and dropout; call .to_dense() for {function.__name__}"
+        )
 
     def __repr__(self) -> str:
         return f"SparseFeatures(shape={list(self.shape)}, entries={self.graph.num_edges})"

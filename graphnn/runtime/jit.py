@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, NoneType
 from typing import Any
 
 import numba
@@ -37,7 +37,7 @@ _parallel_for.argtypes = (*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_void_
 
 _HEADER = 2  # words before the arguments: the task counter and the number of tasks
 _TYPES: dict[Hashable, Any] = {
-    type(None): types.none,
+    NoneType: types.none,
     int: types.int64,
     float: types.float64,
     **{dtype: types.CPointer(element) for dtype, element in ELEMENTS.items()},
@@ -57,7 +57,14 @@ class Kernel:
         self._versions: dict[Hashable, tuple[CFunc, struct.Struct, Any]] = {}
 
     def __call__(self, constants: tuple[Hashable, ...], tasks: int, *arguments: Argument) -> None:
-        kinds = tuple([a.dtype if isinstance(a, Tensor) else type(a) for a in arguments])
+        kinds: Any = [*map(type, arguments)]
+        words: Any = [*arguments]
+        for at, kind in enumerate(kinds):
+            if kind is NoneType:
+                words[at] = 0
+            elif kind is not int and kind is not float:
+                kinds[at], words[at] = words[at].dtype, words[at].data_ptr()
+        kinds = tuple(kinds)
         version = self._versions.get((constants, kinds))
         if version is None:
             layout = struct.Struct("qq" + "".join("d" if k is float else "q" for k in kinds))
@@ -65,7 +72,6 @@ class Kernel:
             version = self._versions.setdefault((constants, kinds), version)
         callback, layout, buffer_type = version
         block = buffer_type()
-        words = [a.data_ptr() if isinstance(a, Tensor) else a or 0 for a in arguments]
         layout.pack_into(block, 0, 0, tasks, *words)
         if _parallel_for(0, tasks, 1, callback.address, block):
             raise RuntimeError("torch could not start its threads")
@@ -111,7 +117,9 @@ def _work(begin: int, end: int, block: Pointer) -> None:
 @intrinsic
 def _take_task(typing_context: Any, block: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", values[0], context.get_constant(types.int64, 1), "monotonic")
+        return builder.atomic_rmw(
+            "add", values[0], context.get_constant(types.int64, 1), "monotonic"
+        )
 
     return types.int64(block), emit
 
@@ -134,5 +142,7 @@ def _unpacker(kinds: tuple) -> Any:
 @cache
 def _source_digest() -> str:
     package = Path(__file__).parent.parent
-    files = sorted(f for name in ("runtime", "graph", "kernels") for f in (package / name).rglob("*.py"))
+    files = sorted(
+        f for name in ("runtime", "graph", "kernels") for f in (package / name).rglob("*.py")
+    )
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

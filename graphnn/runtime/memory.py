@@ -1,7 +1,6 @@
 """Allocation of kernel outputs."""
 
 import ctypes
-import math
 import mmap
 import sys
 from collections.abc import Sequence
@@ -20,8 +19,7 @@ if sys.platform == "linux":
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """`torch.empty`, on huge pages when large: first touching small pages outlasts a kernel."""
     out = torch.empty(shape, dtype=dtype, device=device)
-    size = math.prod(shape) * dtype.itemsize
-    if sys.platform == "linux" and size >= LARGE and out.is_cpu:
+    if sys.platform == "linux" and (size := out.nbytes) >= LARGE and out.is_cpu:
         skipped = -out.data_ptr() % mmap.PAGESIZE
         _madvise(out.data_ptr() + skipped, size - skipped - mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
     return out

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
+_PLAIN = (Tensor, torch.nn.Parameter)
+
 
 def is_tracing() -> bool:
     """Whether operations are being recorded, so that tensors may hold no values."""
@@ -30,7 +32,7 @@ def is_plain_eager() -> bool:
 
 def has_memory(tensor: Tensor) -> bool:
     """Whether a kernel may read `tensor` through its data pointer."""
-    return type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
+    return type(tensor) in _PLAIN and torch._C._has_storage(tensor)
 
 
 @contextmanager

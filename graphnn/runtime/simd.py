@@ -1,10 +1,11 @@
 """Tiles: values for Numba kernels that live in vector registers.
 
-A `Tile` is `parts` vectors of `lanes` numbers. Arithmetic and comparisons work lane by lane.
-A scalar operand applies to every lane, and a tile of one part with `parts` lanes gives one
+A `Tile` is `parts` runs of `lanes` numbers. Arithmetic and comparisons work lane by lane.
+A scalar operand applies to every lane, and a tile of just `parts` numbers gives one
 number to each part, which is how per-head values meet per-channel ones.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -32,16 +33,28 @@ _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 # An x86 processor without F16C would need a conversion routine that the JIT does not link.
 CONVERTS_FLOAT16 = "+f16c" in _FEATURES or "+neon" in _FEATURES
 
+LANES = 8
 _I32 = ir.IntType(32)
 _CACHE_LINE = 64
 _FUSE = ("contract",)  # multiply-add may fuse; NaN, infinity and the order of sums are kept
 
 
+def lanes_within(width: int) -> int:
+    """The widest register that does not overhang `width` numbers."""
+    return min(LANES, 1 << (width.bit_length() - 1))
+
+
 class Tile(types.Type):
-    """The Numba type of `parts` vectors, each of `lanes` numbers of one `element` type."""
+    """The Numba type of `parts` runs of `lanes` numbers, all of one `element` type.
+
+    LLVM falls back to scalars on vectors of odd sizes. So a part is held in whole registers of
+    `size` lanes, which begin at `starts`; the last overlaps the one before it if it must.
+    """
 
     def __init__(self, element: Any, parts: int, lanes: int) -> None:
         self.element, self.parts, self.lanes = ELEMENTS.get(element, element), parts, lanes
+        self.size = lanes_within(lanes)
+        self.starts = [min(start, lanes - self.size) for start in range(0, lanes, self.size)]
         super().__init__(f"Tile({self.element}, {parts}, {lanes})")
 
     def of(self, element: Any) -> "Tile":
@@ -51,8 +64,8 @@ class Tile(types.Type):
 @register_model(Tile)
 class _TileModel(models.PrimitiveModel):
     def __init__(self, manager: Any, tile: Tile) -> None:
-        vector = ir.VectorType(manager.lookup(tile.element).get_value_type(), tile.lanes)
-        super().__init__(manager, tile, ir.ArrayType(vector, tile.parts))
+        register = ir.VectorType(manager.lookup(tile.element).get_value_type(), tile.size)
+        super().__init__(manager, tile, ir.ArrayType(register, tile.parts * len(tile.starts)))
 
 
 def _constant(vector: Any, value: float) -> Any:
@@ -64,28 +77,40 @@ def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)(None))
 
 
-def _parts(context: Any, builder: Any, value: Any, kind: Any, tile: Tile) -> list[Any]:
-    """`value`, of Numba type `kind`, as the vectors of `tile`."""
+def _registers(context: Any, builder: Any, value: Any, kind: Any, tile: Tile) -> list[Any]:
+    """`value`, of Numba type `kind`, as the registers of `tile`."""
+    per_part = len(tile.starts)
     if not isinstance(kind, Tile):
-        return [_splat(builder, context.cast(builder, value, kind, tile.element), tile.lanes)] * tile.parts
-    if (kind.parts, kind.lanes) == (tile.parts, tile.lanes):
-        return [builder.extract_value(value, part) for part in range(tile.parts)]
-    assert (kind.parts, kind.lanes) == (1, tile.parts), f"{kind} does not spread over {tile}"
-    per_part = builder.extract_value(value, 0)
-    scalars = [builder.extract_element(per_part, _I32(part)) for part in range(tile.parts)]
-    return [_splat(builder, scalar, tile.lanes) for scalar in scalars]
+        scalars = [context.cast(builder, value, kind, tile.element)] * tile.parts
+    elif (kind.parts, kind.lanes) == (tile.parts, tile.lanes):
+        return cgutils.unpack_tuple(builder, value)
+    else:
+        assert kind.parts * kind.lanes == tile.parts, f"{kind} does not spread over {tile}"
+        held, scalars = cgutils.unpack_tuple(builder, value), []
+        for part, lane in itertools.product(range(kind.parts), range(kind.lanes)):
+            at = lane // kind.size
+            register = held[part * len(kind.starts) + at]
+            scalars.append(builder.extract_element(register, _I32(lane - kind.starts[at])))
+    return [each for scalar in scalars for each in [_splat(builder, scalar, tile.size)] * per_part]
 
 
 def _largest(*kinds: Any) -> Tile:
-    return max((k for k in kinds if isinstance(k, Tile)), key=lambda k: (k.parts * k.lanes, k.parts))
+    return max(
+        (k for k in kinds if isinstance(k, Tile)), key=lambda k: (k.parts * k.lanes, k.parts)
+    )
 
 
 def _lanewise(apply: Callable[..., Any], tile: Tile) -> Callable[..., Any]:
-    """Code that calls `apply(builder, *vectors)` on each part of the operands."""
+    """Code that calls `apply(builder, *registers)` on each register of the operands in turn."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = [_parts(context, builder, *pair, tile) for pair in zip(values, signature.args, strict=True)]
-        return cgutils.pack_array(builder, [apply(builder, *part) for part in zip(*operands, strict=True)])
+        operands = [
+            _registers(context, builder, *pair, tile)
+            for pair in zip(values, signature.args, strict=True)
+        ]
+        return cgutils.pack_array(
+            builder, [apply(builder, *part) for part in zip(*operands, strict=True)]
+        )
 
     return emit
 
@@ -136,7 +161,7 @@ def full(typing_context: Any, shape: Any, value: Any) -> Any:
     tile = shape.instance_type
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return cgutils.pack_array(builder, _parts(context, builder, values[1], value, tile))
+        return cgutils.pack_array(builder, _registers(context, builder, values[1], value, tile))
 
     return tile(shape, value), emit
 
@@ -148,8 +173,8 @@ def arange(typing_context: Any, shape: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         array = context.get_value_type(tile)
-        starts = range(0, tile.parts * tile.lanes, tile.lanes)
-        return array([array.element(list(range(at, at + tile.lanes))) for at in starts])
+        starts = [part * tile.lanes + at for part in range(tile.parts) for at in tile.starts]
+        return array([array.element(list(range(at, at + tile.size))) for at in starts])
 
     return tile(shape), emit
 
@@ -168,14 +193,27 @@ def part_sums(typing_context: Any, tile: Any) -> Any:
     result = Tile(tile.element, 1, tile.parts)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums = context.get_value_type(result).element(None)
-        scalar = sums.type.element
-        for position, part in enumerate(_parts(context, builder, values[0], tile, tile)):
-            name = f"llvm.vector.reduce.fadd.v{tile.lanes}f{tile.element.bitwidth}"
-            add = cgutils.get_or_insert_function(builder.module, ir.FunctionType(scalar, [scalar, part.type]), name)
-            total = builder.call(add, [scalar(-0.0), part], fastmath=("reassoc",))
-            sums = builder.insert_element(sums, total, _I32(position))
-        return cgutils.pack_array(builder, [sums])
+        registers, per_part = cgutils.unpack_tuple(builder, values[0]), len(tile.starts)
+        vector, scalar = registers[0].type, registers[0].type.element
+        name = f"llvm.vector.reduce.fadd.v{tile.size}f{tile.element.bitwidth}"
+        add_lanes = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(scalar, [scalar, vector]), name
+        )
+        repeated = per_part * tile.size - tile.lanes
+        is_new = ir.VectorType(ir.IntType(1), tile.size)(
+            [int(lane >= repeated) for lane in range(tile.size)]
+        )
+        sums = []
+        for part in range(tile.parts):
+            *whole, last = registers[part * per_part : (part + 1) * per_part]
+            total = builder.select(is_new, last, vector(None))
+            for register in whole:
+                total = builder.fadd(total, register, flags=_FUSE)
+            sums.append(builder.call(add_lanes, [scalar(-0.0), total], fastmath=("reassoc",)))
+        packed = [context.get_value_type(result).element(None)] * len(result.starts)
+        for (at, start), lane in itertools.product(enumerate(result.starts), range(result.size)):
+            packed[at] = builder.insert_element(packed[at], sums[start + lane], _I32(lane))
+        return cgutils.pack_array(builder, packed)
 
     return result(tile), emit
 
@@ -184,7 +222,7 @@ def part_sums(typing_context: Any, tile: Any) -> Any:
 def exp(typing_context: Any, tile: Any) -> Any:
     """`exp(tile)` for lanes at most about 0, to rounding error: 2^n times a Taylor series."""
     bits = tile.element.bitwidth
-    mantissa, bias, degree = (23, 127, 7) if bits == 32 else (52, 1023, 13)
+    mantissa, bias, degree = (23, 127, 7) if bits == 32 else (52, 1023, 15)
     ln2_high, ln2_low = 0.693145751953125, 1.4286068203094173e-06
 
     def apply(builder: Any, x: Any) -> Any:
@@ -197,31 +235,31 @@ def exp(typing_context: Any, tile: Any) -> Any:
         n = builder.fsub(shifted, shift)
         rest = multiply_add(n, _constant(x.type, -ln2_high), x)
         rest = multiply_add(n, _constant(x.type, -ln2_low), rest)
-        series = _constant(x.type, 1 / math.factorial(degree))
-        for power in reversed(range(degree)):
-            series = multiply_add(series, rest, _constant(x.type, 1 / math.factorial(power)))
-        words = ir.VectorType(ir.IntType(bits), tile.lanes)
+        # Estrin's scheme: pairs of terms are joined in rounds, so few steps wait on each other.
+        terms = [_constant(x.type, 1 / math.factorial(power)) for power in range(degree + 1)]
+        while len(terms) > 1:
+            terms = [
+                multiply_add(high, rest, low)
+                for low, high in zip(terms[::2], terms[1::2], strict=True)
+            ]
+            rest = builder.fmul(rest, rest)
+        words = ir.VectorType(ir.IntType(bits), tile.size)
         scale = builder.shl(builder.bitcast(shifted, words), _constant(words, mantissa))
         underflows = builder.fcmp_ordered("<", x, _constant(x.type, (2 - bias) * math.log(2)))
-        return builder.select(underflows, x.type(None), builder.fmul(series, builder.bitcast(scale, x.type)))
+        return builder.select(
+            underflows, x.type(None), builder.fmul(terms[0], builder.bitcast(scale, x.type))
+        )
 
     return tile(tile), _lanewise(apply, tile)
-
-
-def _addresses(builder: Any, tile: Tile, pointer: Any, offset: Any, span: Any) -> list[Any]:
-    """Where each part lies: side by side, but with the last one ending at `offset + span`."""
-    starts = [offset.type(part * tile.lanes) for part in range(tile.parts - 1)]
-    starts.append(builder.sub(span, span.type(tile.lanes)))
-    vector = ir.VectorType(pointer.type.pointee, tile.lanes).as_pointer()
-    first = builder.gep(pointer, [offset])
-    return [builder.bitcast(builder.gep(first, [start]), vector) for start in starts]
 
 
 def _widen(builder: Any, stored: Any, element: Any) -> Any:
     lanes = stored.type.count
     floats, words = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(_I32, lanes)
     if element == _BFLOAT16:
-        return builder.bitcast(builder.shl(builder.zext(stored, words), _constant(words, 16)), floats)
+        return builder.bitcast(
+            builder.shl(builder.zext(stored, words), _constant(words, 16)), floats
+        )
     if element == _FLOAT16:
         return builder.fpext(builder.bitcast(stored, ir.VectorType(ir.HalfType(), lanes)), floats)
     return stored
@@ -233,7 +271,9 @@ def _narrow(builder: Any, value: Any, element: Any) -> Any:
     if element == _BFLOAT16:  # round to nearest, ties to even
         bits, sixteen = builder.bitcast(value, words), _constant(words, 16)
         odd = builder.and_(builder.lshr(bits, sixteen), _constant(words, 1))
-        rounded = builder.lshr(builder.add(builder.add(bits, odd), _constant(words, 0x7FFF)), sixteen)
+        rounded = builder.lshr(
+            builder.add(builder.add(bits, odd), _constant(words, 0x7FFF)), sixteen
+        )
         is_nan = builder.fcmp_unordered("uno", value, value)
         return builder.trunc(builder.select(is_nan, _constant(words, 0x7FC0), rounded), halves)
     if element == _FLOAT16:
@@ -241,33 +281,60 @@ def _narrow(builder: Any, value: Any, element: Any) -> Any:
     return value
 
 
-@intrinsic
-def load(typing_context: Any, shape: Any, pointer: Any, offset: Any, span: Any) -> Any:
-    """`load(tile, pointer, offset, span)`: reads exactly `span` numbers from `offset` on.
-
-    If `span` is short of the tile's size, the last part overlaps the one before it. That
-    covers any width without masks and without touching memory past the row.
-    """
-    tile = shape.instance_type
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        stored = [builder.load(address, align=1) for address in _addresses(builder, tile, *values[1:])]
-        return cgutils.pack_array(builder, [_widen(builder, part, pointer.dtype) for part in stored])
-
-    return tile(shape, pointer, types.int64, types.int64), emit
+def _side_by_side(builder: Any, tile: Tile, span: Any) -> list[Any]:
+    starts = [span.type(part * tile.lanes) for part in range(tile.parts - 1)]
+    return [*starts, builder.sub(span, span.type(tile.lanes))]
 
 
-@intrinsic
-def store(typing_context: Any, tile: Any, pointer: Any, offset: Any, span: Any) -> Any:
-    """`store(value, pointer, offset, span)`: the inverse of `load`."""
+def _strided(builder: Any, tile: Tile, stride: Any) -> list[Any]:
+    return [builder.mul(stride, stride.type(part)) for part in range(tile.parts)]
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        parts = _parts(context, builder, values[0], tile, tile)
-        for part, address in zip(parts, _addresses(builder, tile, *values[1:]), strict=True):
-            builder.store(_narrow(builder, part, pointer.dtype), address, align=1)
-        return context.get_dummy_value()
 
-    return types.none(tile, pointer, types.int64, types.int64), emit
+def _access(layout: Callable[..., list[Any]]) -> tuple[Any, Any]:
+    """The load and store intrinsics for parts that start where `layout` says."""
+
+    def addresses(builder: Any, tile: Tile, pointer: Any, offset: Any, extent: Any) -> list[Any]:
+        vector = ir.VectorType(pointer.type.pointee, tile.size).as_pointer()
+        first = builder.gep(pointer, [offset])
+        parts = [builder.gep(first, [start]) for start in layout(builder, tile, extent)]
+        return [
+            builder.bitcast(builder.gep(part, [_I32(at)]), vector)
+            for part in parts
+            for at in tile.starts
+        ]
+
+    def read(typing_context: Any, shape: Any, pointer: Any, offset: Any, extent: Any) -> Any:
+        tile = shape.instance_type
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            stored = [builder.load(at, align=1) for at in addresses(builder, tile, *values[1:])]
+            return cgutils.pack_array(
+                builder, [_widen(builder, part, pointer.dtype) for part in stored]
+            )
+
+        return tile(shape, pointer, types.int64, types.int64), emit
+
+    def write(typing_context: Any, tile: Any, pointer: Any, offset: Any, extent: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            parts = _registers(context, builder, values[0], tile, tile)
+            for part, at in zip(parts, addresses(builder, tile, *values[1:]), strict=True):
+                builder.store(_narrow(builder, part, pointer.dtype), at, align=1)
+            return context.get_dummy_value()
+
+        return types.none(tile, pointer, types.int64, types.int64), emit
+
+    return intrinsic(read), intrinsic(write)
+
+
+load, store = _access(_side_by_side)
+"""`load(tile, pointer, offset, span)` and `store(value, ...)` touch exactly `span` numbers.
+
+If `span` is short of the tile's size, the last part overlaps the one before it. That covers
+any width without masks and without touching memory past the row.
+"""
+
+load_rows, store_rows = _access(_strided)
+"""`load_rows(tile, pointer, offset, stride)` and `store_rows(value, ...)`: a part per row."""
 
 
 @intrinsic

@@ -112,9 +112,14 @@ def _backward(dtype: torch.dtype, kind: int, group: int, width: int, by_source: 
                 term_total, value_total = full(term, 0.0), full(tile, 0.0)
                 if by_target:
                     # Kept side by side for the pass by source, which reads them at random.
-                    top, weights = load(per_head, peak, own, group), load(per_head, mass, own, group)
+                    top, weights = (
+                        load(per_head, peak, own, group),
+                        load(per_head, mass, own, group),
+                    )
                     share = where(weights == 0.0, 0.0, 1.0 / weights)
-                    expected = part_sums(load(tile, grad, own * width, span) * load(tile, mean, own * width, span))
+                    expected = part_sums(
+                        load(tile, grad, own * width, span) * load(tile, mean, own * width, span)
+                    )
                     store(top, stats, own * 3, group)
                     store(share, stats, own * 3 + group, group)
                     store(expected, stats, own * 3 + 2 * group, group)
@@ -156,7 +161,9 @@ def _backward(dtype: torch.dtype, kind: int, group: int, width: int, by_source: 
                     p = exp(where(score > top, 0.0, score - top)) * share
                     used = p * gain
                     if seed is not None:
-                        used = where(random_bits(arange(ids) + e, seed[0], seed[1]) >= least, used, 0.0)
+                        used = where(
+                            random_bits(arange(ids) + e, seed[0], seed[1]) >= least, used, 0.0
+                        )
                     grad_score = used * part_sums(g * v) - p * expected
                     if is_dot:
                         grad_z = q * (grad_score * factor)
@@ -190,13 +197,17 @@ def _backward(dtype: torch.dtype, kind: int, group: int, width: int, by_source: 
     return body
 
 
-def _launch(kernel: Kernel, segments: Segments, kind: int, options: tuple, value: Tensor, *operands: Any) -> None:
+def _launch(
+    kernel: Kernel, segments: Segments, kind: int, options: tuple, value: Tensor, *operands: Any
+) -> None:
     _, heads, width = value.shape
     most = min(max(GROUP_WIDTH // width, 1), 8)
     group = next(size for size in range(most, 0, -1) if heads % size == 0)
     constants = accumulator(value.dtype), kind, group, width, *options
     sizes = segments.edge.shape[0] - 1, heads
-    kernel(constants, segments.num_tasks, segments.tasks, *segments.arrays, *sizes, value, *operands)
+    kernel(
+        constants, segments.num_tasks, segments.tasks, *segments.arrays, *sizes, value, *operands
+    )
 
 
 def forward(segments: Segments, kind: int, *operands: Any) -> None:

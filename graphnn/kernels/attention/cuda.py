@@ -13,7 +13,14 @@ from torch import Tensor
 
 from graphnn.graph.csr import Segments
 from graphnn.kernels.attention import scores
-from graphnn.kernels.cuda_tiles import MAX_COLUMNS, accumulator_type, block_shape, read_edges, read_segment, store_row
+from graphnn.kernels.cuda_tiles import (
+    MAX_COLUMNS,
+    accumulator_type,
+    block_shape,
+    read_edges,
+    read_segment,
+    store_row,
+)
 from graphnn.kernels.dropout.cuda import is_kept
 from graphnn.runtime.memory import accumulator
 
@@ -37,7 +44,12 @@ def _read(tensor, ids, stride, columns, mask, ACC: tl.constexpr):
 def _score(z, q, a, factor, KIND: tl.constexpr):
     """From z = key + edge: the score, and its derivatives by z and by q and by the vector a."""
     if KIND == _DOT:
-        score, by_z, by_q, by_a = tl.sum(z * q, 2, keep_dims=True) * factor, q * factor, z * factor, z
+        score, by_z, by_q, by_a = (
+            tl.sum(z * q, 2, keep_dims=True) * factor,
+            q * factor,
+            z * factor,
+            z,
+        )
     else:
         by_z = tl.where(z + q > 0, 1.0, factor)
         by_a = (z + q) * by_z
@@ -96,9 +108,11 @@ def _forward(
     store_row(row_top, peak, piece_peak, row, slot, HEADS, heads, in_heads)
     store_row(row_mass, mass, piece_mass, row, slot, HEADS, heads, in_heads)
     if mean is not None:
-        tl.store(mean + row * (HEADS * WIDTH) + columns, total, inside & (slot < 0))
+        store_row(total, mean, piece_mean, row, slot, HEADS * WIDTH, columns, inside)
     if plus is not None:
-        total += _read(plus, row, plus_stride, columns, inside & (slot < 0), ACC)
+        total = tl.where(
+            slot < 0, total + _read(plus, row, plus_stride, columns, inside, ACC), total
+        )
     store_row(total, out, piece_mean, row, slot, HEADS * WIDTH, columns, inside)
 
 
@@ -124,7 +138,9 @@ def _backward(
         top = _read(peak, row, HEADS, heads, in_heads, ACC)
         row_mass = _read(mass, row, HEADS, heads, in_heads, ACC)
         share = 1 / tl.where(row_mass == 0, 1.0, row_mass)
-        expected = tl.sum(g * _read(mean, row, HEADS * WIDTH, columns, inside, ACC), 2, keep_dims=True)
+        expected = tl.sum(
+            g * _read(mean, row, HEADS * WIDTH, columns, inside, ACC), 2, keep_dims=True
+        )
         # Kept side by side for the pass by source. The pieces of a hub write the same numbers.
         tl.store(stats + row * (3 * HEADS) + heads, top, in_heads)
         tl.store(stats + row * (3 * HEADS) + HEADS + heads, share, in_heads)

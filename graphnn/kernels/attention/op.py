@@ -12,8 +12,9 @@ from graphnn.kernels.attention.reference import score_and_value
 from graphnn.kernels.base import Gradients, Operator
 from graphnn.kernels.devices import version
 from graphnn.kernels.dropout.reference import gain, threshold
-from graphnn.kernels.edgewise import Edgewise, as_heads
-from graphnn.kernels.gather.op import extreme_pieces, plus_gradient, row_stride, scratch, sum_pieces
+from graphnn.kernels.edgewise import Edgewise
+from graphnn.kernels.gather.op import extreme_pieces, plus_gradient, scratch, sum_pieces
+from graphnn.kernels.layout import row_stride
 from graphnn.runtime.memory import accumulator, empty
 from graphnn.runtime.modes import has_memory, is_tracing, is_transforming
 
@@ -26,7 +27,7 @@ _OPERANDS = (
 class Attention(Operator):
     """out[i] = plus[i] + sum over e = (j, i) of dropout(softmax_i(score[e])) * value of e
 
-    `scores` gives the kinds and their shapes; plus is [num_dst or 1, H, C]. The other results
+    `scores` gives the kinds and their shapes; plus is [num_dst, H, C] or [H, C]. The other results
     serve the backward pass: out less plus (if `for_backward`), and each softmax's largest score
     and its sum of exp(score - largest). Their log-sum would lose the sum beside a huge score.
     """
@@ -37,7 +38,9 @@ class Attention(Operator):
     def fake(self, graph: Graph, *arguments: Any) -> tuple[Tensor, ...]:
         return self._allocate(graph, arguments[0], arguments[-1], torch.empty)
 
-    def _allocate(self, graph: Graph, value: Tensor, for_backward: bool, new: Any) -> tuple[Tensor, ...]:
+    def _allocate(
+        self, graph: Graph, value: Tensor, for_backward: bool, new: Any
+    ) -> tuple[Tensor, ...]:
         rows, (_, heads, width), wide = graph.num_dst, value.shape, accumulator(value.dtype)
         return (
             new((rows, heads, width), dtype=value.dtype, device=value.device),
@@ -54,7 +57,7 @@ class Attention(Operator):
         segments = graph.segments()
         pieces = [scratch(segments, result) for result in (out, peak, mass)]
         version("attention", out).forward(
-            segments, kind, *operands, threshold(dropout), gain(dropout), plus, row_stride(plus),
+            segments, kind, *operands, threshold(dropout), gain(dropout), plus, row_stride(plus, out),
             out, mean if for_backward else None, peak, mass, *pieces,
         )  # fmt: skip
         if segments.hubs is not None:
@@ -64,11 +67,15 @@ class Attention(Operator):
                 sum_pieces(segments, pieces[0], mean, shares)
         return results
 
-    def saved(self, arguments: Sequence[Any], results: Any, needed: Sequence[bool]) -> Sequence[Any]:
+    def saved(
+        self, arguments: Sequence[Any], results: Any, needed: Sequence[bool]
+    ) -> Sequence[Any]:
         *operands, plus, _ = arguments
-        return *operands, *results[1:], plus is not None and plus.shape[0] == 1
+        return *operands, *results[1:], plus is not None and plus.dim() == 2
 
-    def backward(self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]) -> Gradients:
+    def backward(
+        self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]
+    ) -> Gradients:
         *operands, mean, peak, mass, plus_is_shared = saved
         if torch.is_grad_enabled() or is_transforming() or not (is_tracing() or has_memory(grad)):
             grads = _differentiable_gradients(graph, operands, grad)
@@ -79,7 +86,9 @@ class Attention(Operator):
         return *grads, None, None, None, None, grad_plus, None
 
 
-def _join_softmaxes(segments: Segments, peak: Tensor, mass: Tensor, piece_peak: Tensor, piece_mass: Tensor) -> Tensor:
+def _join_softmaxes(
+    segments: Segments, peak: Tensor, mass: Tensor, piece_peak: Tensor, piece_mass: Tensor
+) -> Tensor:
     """Fill in the hubs' peak and mass, and return each piece's share of its hub."""
     extreme_pieces(segments, piece_peak, 1.0, peak, torch.empty_like(peak, dtype=torch.int32))
     piece_mass = piece_mass * (piece_peak - peak[segments.slot_row]).exp()
@@ -95,7 +104,9 @@ def _differentiable_gradients(graph: Graph, operands: Sequence[Any], grad: Tenso
 
     def unfused(present: dict[int, Tensor]) -> Tensor:
         rows = {at: to_edges[at](x) if at < len(to_edges) else x for at, x in present.items()}
-        score, value = score_and_value(kind, rows[0], rows.get(1), rows[2], rows.get(3), rows.get(4), factor)
+        score, value = score_and_value(
+            kind, rows[0], rows.get(1), rows[2], rows.get(3), rows.get(4), factor
+        )
         return steps.weighted_sum(steps.drop(steps.softmax(score), seed, dropout), value)
 
     # Copies, so that a tensor passed in two roles has its gradient counted once in each.
@@ -130,29 +141,53 @@ class AttentionBackward(Operator):
     def _allocate(self, arguments: Sequence[Any], new: Any) -> tuple[Tensor, ...]:
         value, key, query, edge, vector = arguments[:5]
         wanted = value, key, query, edge if arguments[-1] else None, vector
-        return tuple(new((0,) if x is None else x.shape, dtype=(value if x is None else x).dtype, device=value.device) for x in wanted)
+        return tuple(
+            new(
+                (0,) if x is None else x.shape,
+                dtype=(value if x is None else x).dtype,
+                device=value.device,
+            )
+            for x in wanted
+        )
 
     def forward(self, graph: Graph, *arguments: Any) -> tuple[Tensor, ...]:
         *operands, dropout, kind, grad, mean, peak, mass, for_edge = arguments
         value, key, _, _, vector = operands[:5]
-        grad_value, grad_key, grad_query, grad_edge, grad_vector = results = self._allocate(arguments, empty)
+        grad_value, grad_key, grad_query, grad_edge, grad_vector = results = self._allocate(
+            arguments, empty
+        )
         if grad.numel() == 0 or value.numel() == 0:
             return tuple(result.zero_() for result in results)
         kernels = version("attention", value)
         stats = empty((*mean.shape[:2], 3), mean.dtype, mean.device)
         shared = *operands, threshold(dropout), gain(dropout), grad, mean, peak, mass, stats
 
-        def reduce_into(segments: Segments, by_source: bool, outs: tuple[Tensor | None, ...], *others: Tensor | None) -> None:
+        def reduce_into(
+            segments: Segments,
+            by_source: bool,
+            outs: tuple[Tensor | None, ...],
+            *others: Tensor | None,
+        ) -> None:
             pairs = [(None, None) if out is None else (out, scratch(segments, out)) for out in outs]
             kernels.backward(segments, kind, by_source, *shared, *pairs[0], *pairs[1], *others)
             for out, pieces in pairs:
-                if out is not None and pieces is not None and segments.hubs is not None:
-                    sum_pieces(segments, as_heads(pieces), as_heads(out))
+                if out is not None and pieces is not None:
+                    sum_pieces(segments, pieces, out)
 
         segments = graph.segments()
-        partial = None if vector is None else mean.new_empty((kernels.num_programs(segments), *mean.shape[1:]))
+        partial = (
+            None
+            if vector is None
+            else mean.new_empty((kernels.num_programs(segments), *mean.shape[1:]))
+        )
         reduce_into(segments, False, (grad_query, None), grad_edge if for_edge else None, partial)
-        reduce_into(graph.reversed().segments(), True, (None if key is None else grad_key, grad_value), None, None)
+        reduce_into(
+            graph.reversed().segments(),
+            True,
+            (None if key is None else grad_key, grad_value),
+            None,
+            None,
+        )
         if partial is not None:
             grad_vector.copy_(partial.sum(0))
         return results

@@ -4,9 +4,19 @@ import torch
 from torch import Tensor
 
 from graphnn.graph.csr import Segments
-from graphnn.kernels.cpu_tiles import LOOKAHEAD, lanes_within
+from graphnn.kernels.cpu_tiles import LOOKAHEAD
 from graphnn.runtime.jit import Body, Kernel, Pointer
-from graphnn.runtime.simd import Tile, arange, full, load, part_sums, prefetch, store, where
+from graphnn.runtime.simd import (
+    Tile,
+    arange,
+    full,
+    lanes_within,
+    load,
+    part_sums,
+    prefetch,
+    store,
+    where,
+)
 
 
 @Kernel
@@ -53,4 +63,6 @@ def edge_dot(segments: Segments, a: Tensor, *operands: Tensor | None, out: Tenso
     _, heads, width = a.shape
     sizes = out.shape[0] - 1, heads, width
     constants = out.dtype, lanes_within(width)
-    _edge_dot(constants, segments.num_tasks, segments.tasks, *segments.arrays, *sizes, a, *operands, out)
+    _edge_dot(
+        constants, segments.num_tasks, segments.tasks, *segments.arrays, *sizes, a, *operands, out
+    )

@@ -5,7 +5,13 @@ import triton.language as tl
 from torch import Tensor
 
 from graphnn.graph.csr import Segments
-from graphnn.kernels.cuda_tiles import MAX_COLUMNS, accumulator_type, block_shape, read_edges, read_segment
+from graphnn.kernels.cuda_tiles import (
+    MAX_COLUMNS,
+    accumulator_type,
+    block_shape,
+    read_edges,
+    read_segment,
+)
 
 
 @triton.jit

@@ -38,11 +38,15 @@ class EdgeDot(Operator):
         version("edge_dot", a).edge_dot(graph.segments(), *arguments, out=out)
         return out
 
-    def backward(self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]) -> Gradients:
+    def backward(
+        self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]
+    ) -> Gradients:
         a, b, src_scale, dst_scale, src_winner, dst_winner = saved
         grad_a = grad_b = None
         if needed[0]:
-            grad_a = gather_sum(graph.reversed(), b, grad, dst_scale, src_scale, dst_winner, src_winner, None)
+            grad_a = gather_sum(
+                graph.reversed(), b, grad, dst_scale, src_scale, dst_winner, src_winner, None
+            )
         if needed[1]:
             grad_b = gather_sum(graph, a, grad, src_scale, dst_scale, src_winner, dst_winner, None)
         return grad_a, grad_b, None, None, None, None

@@ -1,12 +1,14 @@
 """Numba versions. A tile of the output row stays in registers while its edges stream past."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from graphnn.graph.csr import Segments
 from graphnn.kernels.cpu_tiles import LOOKAHEAD, cover
+from graphnn.kernels.layout import head_shape
 from graphnn.runtime.jit import Body, Kernel, Pointer
 from graphnn.runtime.memory import accumulator
 from graphnn.runtime.simd import Tile, full, load, prefetch, store, where
@@ -31,8 +33,8 @@ def _gather_sum(dtype: torch.dtype, parts: int, lanes: int) -> Body:
                     row = rows[segment]
                     total = full(tile, 0.0)
                     for k in range(offsets[segment], offsets[segment + 1]):
-                        prefetch(tile, x, neighbours[min(k + LOOKAHEAD, last)] * stride + column)
-                        source = neighbours[k]
+                        source, ahead = neighbours[k], neighbours[min(k + LOOKAHEAD, last)]
+                        prefetch(tile, x, ahead * stride + column)
                         value = load(tile, x, source * stride + column, span)
                         if weight is not None:
                             value = value * weight[edges[k] * heads + head]
@@ -97,8 +99,8 @@ def _gather_extreme(dtype: torch.dtype, parts: int, lanes: int) -> Body:
     return body
 
 
-def _launch(kernel: Kernel, segments: Segments, x: Tensor, *operands: Tensor | float | None) -> None:
-    _, heads, width = x.shape
+def _launch(kernel: Kernel, segments: Segments, x: Tensor, *operands: Any) -> None:
+    heads, width = head_shape(x, operands[0])
     parts, lanes, span = cover(width)
     sizes = segments.edge.shape[0] - 1, heads, width, span
     constants = accumulator(x.dtype), parts, lanes

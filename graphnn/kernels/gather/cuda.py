@@ -7,14 +7,36 @@ import triton.language as tl
 from torch import Tensor
 
 from graphnn.graph.csr import Segments
-from graphnn.kernels.cuda_tiles import MAX_COLUMNS, accumulator_type, block_shape, read_edges, read_segment, store_row
+from graphnn.kernels.cuda_tiles import (
+    MAX_COLUMNS,
+    accumulator_type,
+    block_shape,
+    read_edges,
+    read_segment,
+    store_row,
+)
+from graphnn.kernels.layout import head_shape
 
 
 @triton.jit
-def _load_weighted(x, weight, sources, ids, columns, mask, HEADS: tl.constexpr, WIDTH: tl.constexpr, ACC: tl.constexpr):
-    value = tl.load(x + sources[:, None] * (HEADS * WIDTH) + columns[None, :], mask, other=0.0).to(ACC)
+def _load_weighted(
+    x,
+    weight,
+    sources,
+    ids,
+    columns,
+    mask,
+    HEADS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ACC: tl.constexpr,
+):
+    value = tl.load(x + sources[:, None] * (HEADS * WIDTH) + columns[None, :], mask, other=0.0).to(
+        ACC
+    )
     if weight is not None:
-        value *= tl.load(weight + ids[:, None] * HEADS + (columns // WIDTH)[None, :], mask, other=0.0)
+        value *= tl.load(
+            weight + ids[:, None] * HEADS + (columns // WIDTH)[None, :], mask, other=0.0
+        )
     return value
 
 
@@ -48,7 +70,8 @@ def _gather_sum(
     if dst_scale is not None:
         total *= tl.load(dst_scale + row)
     if plus is not None:
-        total += tl.load(plus + row * plus_stride + columns, inside & (slot < 0), other=0.0).to(ACC)
+        own = tl.load(plus + row * plus_stride + columns, inside, other=0.0).to(ACC)
+        total = tl.where(slot < 0, total + own, total)
     store_row(total, out, pieces, row, slot, STRIDE, columns, inside)
 
 
@@ -80,11 +103,13 @@ def _gather_extreme(
     first = tl.where(first_nan == NONE, first, first_nan)
     top = tl.where(first_nan == NONE, top * sign, float("nan"))
     store_row(tl.where(first == NONE, 0.0, top), out, pieces, row, slot, STRIDE, columns, inside)
-    store_row(tl.where(first == NONE, -1, first), winner, piece_winner, row, slot, STRIDE, columns, inside)
+    store_row(
+        tl.where(first == NONE, -1, first), winner, piece_winner, row, slot, STRIDE, columns, inside
+    )
 
 
-def _launch(kernel: Any, segments: Segments, x: Tensor, *operands: Tensor | float | None) -> None:
-    _, heads, width = x.shape
+def _launch(kernel: Any, segments: Segments, x: Tensor, *operands: Any) -> None:
+    heads, width = head_shape(x, operands[0])
     columns = min(triton.next_power_of_2(heads * width), MAX_COLUMNS)
     kernel[segments.row.shape[0], triton.cdiv(heads * width, columns)](
         *segments.arrays, x, *operands, heads, width, accumulator_type(x.dtype), columns,

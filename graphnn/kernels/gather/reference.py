@@ -25,7 +25,9 @@ def scatter_extreme(values: Tensor, targets: Tensor, num_dst: int, sign: float) 
     best = ranks.new_full(shape, -math.inf).scatter_reduce(0, index, ranks, "amax")
     # NaN beats everything, infinity included; `2 * count` names the row of zeros.
     order = torch.arange(count, device=values.device).view(column)
-    order = torch.where(is_nan, order, torch.where(ranks == best[targets], order + count, 2 * count))
+    order = torch.where(
+        is_nan, order, torch.where(ranks == best[targets], order + count, 2 * count)
+    )
     first = order.new_full(shape, 2 * count).scatter_reduce(0, index, order, "amin")
     first = torch.where(first < count, first, first - count)
     return torch.cat([values, values.new_zeros((1, *values.shape[1:]))]).gather(0, first)

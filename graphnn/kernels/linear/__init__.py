@@ -1,0 +1,1 @@
+"""Products of a tall matrix of node features with a small matrix of weights."""

@@ -1,0 +1,93 @@
+"""A linear map over many rows on the CPU. Its reference is `torch.nn.functional.linear`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphnn.kernels.devices import version
+from graphnn.runtime.memory import empty
+from graphnn.runtime.modes import has_memory, is_plain_eager
+
+MIN_ELEMENTS = 1 << 17  # below this, torch's lower cost per call wins
+MIN_ROWS = 512
+
+# Our blocks are sized for AVX2. Elsewhere, and for wide weights, torch's library multiplies.
+_HAS_KERNELS = torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def linear(
+    x: Any, weight: Tensor, bias: Tensor | None = None, plus: Tensor | None = None
+) -> Tensor:
+    """x @ weight.T + bias + plus, where `plus` is shaped like the result."""
+    if _is_tall(x, weight):
+        extras = ((bias, weight.shape[:1]), (plus, (x.shape[0], weight.shape[0])))
+        if all(t is None or (t.shape == shape and _is_like(t, x)) for t, shape in extras):
+            return _Linear.apply(x, weight, bias, plus)
+    out = torch.nn.functional.linear(x, weight, bias)
+    return out if plus is None else out + plus
+
+
+def _is_tall(x: Any, weight: Tensor) -> bool:
+    return (
+        is_plain_eager()
+        and isinstance(x, Tensor)
+        and x.dim() == 2 == weight.dim()
+        and x.shape[0] >= MIN_ROWS
+        and x.shape[0] * max(weight.shape) >= MIN_ELEMENTS
+        and x.shape[1] == weight.shape[1]
+        and _is_like(x, weight)
+        and _is_like(weight, x)
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def _is_like(tensor: Tensor, other: Tensor) -> bool:
+    return (
+        tensor.is_cpu and tensor.dtype == other.dtype and has_memory(tensor) and not tensor.is_neg()
+    )
+
+
+def _suits_kernels(dtype: torch.dtype, *widths: int) -> bool:
+    return _HAS_KERNELS and dtype == torch.float32 and 0 < min(widths) < 256 and max(widths) <= 512
+
+
+def _dense(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, plus: Tensor | None
+    ) -> Tensor:
+        needed = ctx.needs_input_grad
+        ctx.save_for_backward(x if needed[1] else None, weight if needed[0] else None)
+        out = empty((x.shape[0], weight.shape[0]), x.dtype, x.device)
+        if _suits_kernels(x.dtype, *weight.shape):
+            version("linear", x).multiply(*map(_dense, (x, weight.T, bias, plus)), out)
+        elif bias is None and plus is None:
+            torch.mm(x, weight.T, out=out)
+        elif bias is None or plus is None:
+            torch.addmm(bias if plus is None else plus, x, weight.T, out=out)
+        else:
+            torch.add(plus, bias, out=out).addmm_(x, weight.T)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        x, weight = ctx.saved_tensors
+        needed = ctx.needs_input_grad
+        return (
+            linear(grad, weight.T) if needed[0] else None,
+            _weight_gradient(grad, x) if needed[1] else None,
+            grad.sum(0) if needed[2] else None,
+            grad if needed[3] else None,
+        )
+
+
+def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    is_final = is_plain_eager() and not torch.is_grad_enabled() and _is_like(grad, x)
+    if is_final and _suits_kernels(x.dtype, grad.shape[1], x.shape[1]):
+        return version("linear", x).correlate(grad.contiguous(), x.contiguous())
+    return grad.T @ x

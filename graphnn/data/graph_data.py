@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -119,7 +120,9 @@ class GraphData:
             raise ValueError(f"no edge has the attribute {weight!r}")
         labels, class_names = _column(nodes, y, "node"), None
         if labels and all(isinstance(label, str) for label in labels):
-            class_names = sorted(set(labels))
+            class_names = list(graph.graph.get("class_names", ()))
+            if not set(labels) <= set(class_names):
+                class_names = sorted(set(labels))
             numbers = {name: number for number, name in enumerate(class_names)}
             labels = [numbers[label] for label in labels]
         features, by_edge = (
@@ -169,6 +172,7 @@ class GraphData:
         if self.y is not None and self.y.shape[:1] != (len(node_ids),):
             whole["y"] = nodes.pop("y")
         elif self.y is not None and self.class_names is not None:
+            whole["class_names"] = list(self.class_names)
             nodes["y"] = [self.class_names[label] for label in nodes["y"]]
         graph = convert.to_networkx(self.graph.edge_index, node_ids, nodes, edges)
         graph.graph.update(whole)
@@ -208,8 +212,6 @@ def _tensor(values: Any, name: str, is_float: bool = False) -> Tensor | None:
     """NumPy and torch values keep their type; Python floats get torch's default."""
     if values is None:
         return None
-    import numpy
-
     try:
         tensor = torch.from_numpy(numpy.array(values))
     except (TypeError, ValueError) as error:

@@ -45,6 +45,10 @@ class Graph:
         if num_nodes is None:
             num_nodes = max(int(edges.max()) + 1, 0) if edges.shape[1] else 0
         if isinstance(num_nodes, tuple | list):
+            if len(num_nodes) != 2:
+                raise ValueError(
+                    f"num_nodes must be a count or (num_src, num_dst), not {num_nodes}"
+                )
             num_src, num_dst = num_nodes
         else:
             num_src, num_dst, shared_ids = num_nodes, num_nodes, True
@@ -299,6 +303,21 @@ class _Reversed(_View):
 
 class _Loopless(_View):
     step = "n"
+    _traced_edges: Tensor | None = None
+
+    def endpoints(self) -> Tensor:
+        if self._forms is not None:
+            return super().endpoints()
+        if self._traced_edges is None:
+            self._traced_edges = self._list_edges()
+        return self._traced_edges
+
+    def key(self) -> Key:
+        # How many edges remain depends on the ids. Once a trace has asked, its operators must
+        # all refer to that one answer.
+        if self._traced_edges is None:
+            return super().key()
+        return self._traced_edges, self._num_src, self._num_dst, self._shared_ids, ""
 
     def _list_edges(self) -> Tensor:
         edges = self._parent.endpoints()

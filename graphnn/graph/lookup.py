@@ -40,7 +40,7 @@ def as_graph(
 
 def from_key(edges: Tensor, num_src: int, num_dst: int, shared_ids: bool, steps: str) -> Graph:
     """The inverse of `Graph.key`."""
-    graph = OWNERS.get(edges.data_ptr())
+    graph = None if is_tracing() else OWNERS.get(edges.data_ptr())
     if (
         graph is None
         or graph.key()[1:4] != (num_src, num_dst, shared_ids)

@@ -1,6 +1,7 @@
 """Networks that stack one kind of graph layer and give a result per node."""
 
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Callable
 from copy import deepcopy
 from itertools import pairwise
@@ -27,7 +28,13 @@ _ACTIVATIONS = {
     "tanh": torch.nn.Tanh,
     "prelu": torch.nn.PReLU,
 }
-_NORMS = {"batch_norm": torch.nn.BatchNorm1d, None: torch.nn.Identity}
+
+
+def _batch_norm(channels: int) -> torch.nn.Module:
+    return torch.nn.Sequential(OrderedDict(module=torch.nn.BatchNorm1d(channels)))  # PyG's keys
+
+
+_NORMS = {"batch_norm": _batch_norm, None: torch.nn.Identity}
 
 
 class Stack(torch.nn.Module, ABC):
@@ -160,25 +167,21 @@ class GIN(Stack):
     def make_layer(
         self, in_channels: int, out_channels: int, is_output: bool, **options: Any
     ) -> torch.nn.Module:
-        return GINConv(
-            _TwoLayers(in_channels, out_channels, self.make_norm(out_channels), deepcopy(self.act)),
-            **options,
+        # Not out_channels, as in PyG: with one output, a single dead unit would stop training.
+        width = self.hidden_channels
+        network = _TwoLayers(
+            (in_channels, width, out_channels), self.make_norm(width), deepcopy(self.act)
         )
+        return GINConv(network, **options)
 
 
 class _TwoLayers(torch.nn.Module):
     def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        norm: torch.nn.Module,
-        act: Callable[[Tensor], Tensor],
+        self, widths: tuple[int, ...], norm: torch.nn.Module, act: Callable[[Tensor], Tensor]
     ) -> None:
         super().__init__()
-        self.lins = ModuleList(
-            [projection(in_channels, out_channels), projection(out_channels, out_channels)]
-        )
-        self.norm, self.act = norm, act
+        self.lins = ModuleList(projection(*sizes) for sizes in pairwise(widths))
+        self.norms, self.act = ModuleList([norm]), act
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.lins[1](self.act(self.norm(self.lins[0](x))))
+        return self.lins[1](self.act(self.norms[0](self.lins[0](x))))

@@ -76,4 +76,4 @@ def with_weights(graph: Graph, out: Tensor, weights: Tensor | None) -> Attended:
 
 
 def _weighted_edges(src: Any, dst: Any, edge: tuple[Tensor, Tensor]) -> Tensor:
-    return messages.weighted(edge[1], None, edge[0])
+    return messages.weighted(edge[1], None, edge[0]).to(edge[1].dtype)

@@ -181,7 +181,9 @@ class GATv2Conv(_GraphAttention):
         )  # fmt: skip
         self.share_weights = share_weights
         self.lin_l = self.to_heads(pair(in_channels)[0], bias)
-        self.lin_r = self.lin_l if share_weights else self.to_heads(pair(in_channels)[1], bias)
+        self.lin_r = self.to_heads(pair(in_channels)[1], bias)
+        if share_weights:  # tied by parameter: torch.func cannot restore a module held twice
+            self.lin_r.weight, self.lin_r.bias = self.lin_l.weight, self.lin_l.bias
         self.att = self.new_vector()
 
     def forward(

@@ -51,6 +51,10 @@ class Projection(torch.nn.Module):
             raise TypeError(
                 f"the features are {x.dtype}, but the layer's weights are {weight.dtype}"
             )
+        if x.device != weight.device:
+            raise ValueError(
+                f"the features are on {x.device}, but the layer's weights are on {weight.device}"
+            )
         return project(x, weight, self.bias if add_bias else None, plus)
 
     def extra_repr(self) -> str:

@@ -73,6 +73,8 @@ def check_messages(graph: Graph, values: Any, name: str) -> None:
 
 
 def check_plus(graph: Graph, plus: Tensor, shape: tuple[int, ...]) -> None:
+    if not isinstance(plus, Tensor) or plus.layout != torch.strided:
+        raise TypeError(f"plus must be a dense tensor, not {type(plus).__name__}")
     check_device(graph, plus, "plus")
     if plus.shape != shape and plus.shape != shape[1:]:
         raise ValueError(

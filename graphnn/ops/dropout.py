@@ -24,7 +24,9 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
     check_probability(p)
     if not training or p == 0:
         return x
-    if not isinstance(x, Tensor) or x.dtype not in FLOATS:
+    if not isinstance(x, Tensor):
+        return x.dropout(p)
+    if x.dtype not in FLOATS or x.layout != torch.strided:
         return torch.nn.functional.dropout(x, p)
     return (drop if use_kernels(x.device) else reference.drop)(
         x, reference.draw_seed(x.device), float(p)

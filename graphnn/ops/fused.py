@@ -114,7 +114,7 @@ def _gather(
 def _normalized(
     graph: Graph, reduce: str, src: Any, dst: Any, edge: Any, plus: Tensor | None
 ) -> Tensor | None:
-    x, scale = src
+    x, scale = messages.as_pair(src)
     factors = (scale, dst) if edge is None else (scale, dst, edge)
     if not _is_float(x) or not all(_is_float(factor) and factor.dim() == 1 for factor in factors):
         return None

@@ -26,6 +26,13 @@ __all__ = [
 ]
 
 
+def as_pair(src: Any) -> tuple[Tensor, Tensor]:
+    """`src`, which must be a tuple: unpacking a tensor would split it by rows."""
+    if not isinstance(src, tuple) or len(src) != 2:
+        raise TypeError("this message takes a pair of tensors as src")
+    return src
+
+
 def copy(src: Tensor, dst: Any, edge: Any) -> Tensor:
     """x_j"""
     return src
@@ -38,6 +45,8 @@ def copy_edge(src: Any, dst: Any, edge: Any) -> Any:
 
 def weighted(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
     """w_e * x_j, for x [E, *heads, ...] and w [E] or [E, *heads]."""
+    if edge is None:
+        raise TypeError("the weighted message needs edge=, a weight for each edge")
     return align(edge, src) * src
 
 
@@ -46,7 +55,7 @@ def normalized(src: tuple[Tensor, Tensor], dst: Tensor, edge: Tensor | None) -> 
 
     Shapes: x [E, ...]; a, b and w [E].
     """
-    x, scale = src
+    x, scale = as_pair(src)
     weight = scale * dst if edge is None else scale * dst * edge
     return weighted(x, None, weight).to(x.dtype)
 
@@ -91,7 +100,7 @@ class AdditiveAttention(Attention):
     kind = scores.ADDITIVE
 
     def operands(self, src: Any) -> tuple[Tensor, Tensor | None, Tensor | None, float]:
-        key, value = src
+        key, value = as_pair(src)
         return value, key, None, self.negative_slope
 
 
@@ -121,5 +130,5 @@ class DotAttention(Attention):
     kind = scores.DOT
 
     def operands(self, src: Any) -> tuple[Tensor, Tensor | None, Tensor | None, float]:
-        key, value = src
+        key, value = as_pair(src)
         return value, key, None, key.shape[-1] ** -0.5 if self.scale is None else self.scale

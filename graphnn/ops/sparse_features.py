@@ -36,7 +36,7 @@ class SparseFeatures:
             raise ValueError(f"features must have shape [nodes, features], not {list(x.shape)}")
         entries = x.to_sparse_coo().coalesce()
         return SparseFeatures(
-            Graph(entries.indices().flip(0), (x.shape[1], x.shape[0])), entries.values()
+            Graph(entries.indices().flip(0), (x.shape[1], x.shape[0])), entries.values().clone()
         )
 
     @property

@@ -5,6 +5,7 @@ from torch.nn.functional import leaky_relu
 
 from graphnn.kernels.attention.scores import DOT, GATV2
 from graphnn.kernels.edge_dot.reference import dot
+from graphnn.runtime.memory import accumulator
 
 
 def score_and_value(
@@ -18,6 +19,7 @@ def score_and_value(
 ) -> tuple[Tensor, Tensor]:
     """The score [E, H] and value [E, H, C] of each edge; see `scores` for the kinds."""
     key = value if key is None else key
+    key = key.to(accumulator(key.dtype))  # scores are never computed in a half type
     if edge is not None:
         key = key + edge
     if kind == DOT:
@@ -25,5 +27,5 @@ def score_and_value(
     hidden = leaky_relu(key + query, factor)
     if kind == GATV2:
         assert vector is not None
-        return dot(hidden, vector.to(hidden.dtype)), value
+        return dot(hidden, vector), value
     return hidden, value

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 
-def random_bits(position: Any, first_key: Any, second_key: Any) -> Any:
+# The annotations are quoted because Triton evaluates them.
+def random_bits(position: "Any", first_key: "Any", second_key: "Any") -> "Any":
     """24 well-mixed bits for each position. The masks make int64 arithmetic act as uint32."""
     bits = (((position + first_key) & 0xFFFFFFFF) * 0x2C1B3C6D) & 0xFFFFFFFF
     bits = (((bits ^ (bits >> 16)) ^ second_key) * 0x297A2D39) & 0xFFFFFFFF

@@ -108,18 +108,18 @@ def _gather_extreme(
     )
 
 
-def _launch(kernel: Any, segments: Segments, x: Tensor, *operands: Any) -> None:
+def _launch(kernel: Any, per_thread: int, segments: Segments, x: Tensor, *operands: Any) -> None:
     heads, width = head_shape(x, operands[0])
     columns = min(triton.next_power_of_2(heads * width), MAX_COLUMNS)
     kernel[segments.row.shape[0], triton.cdiv(heads * width, columns)](
         *segments.arrays, x, *operands, heads, width, accumulator_type(x.dtype), columns,
-        **block_shape(segments, columns, per_thread=16),
+        **block_shape(segments, columns, per_thread),
     )  # fmt: skip
 
 
 def gather_sum(segments: Segments, x: Tensor, *operands: Tensor | int | None) -> None:
-    _launch(_gather_sum, segments, x, *operands)
+    _launch(_gather_sum, 16, segments, x, *operands)
 
 
 def gather_extreme(segments: Segments, x: Tensor, *operands: Tensor | float | None) -> None:
-    _launch(_gather_extreme, segments, x, *operands)
+    _launch(_gather_extreme, 8, segments, x, *operands)

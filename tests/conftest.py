@@ -1,0 +1,57 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported
+
+import graphnn as gnn  # noqa: E402
+from graphnn.graph import csr  # noqa: E402
+from graphnn.kernels import devices  # noqa: E402
+
+if find_spec("hypothesis"):  # the GPU command runs without it
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, max_examples=12,
+        suppress_health_check=list(HealthCheck),
+    )  # fmt: skip
+    settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def short_segments(monkeypatch):
+    """Makes hubs of small graphs, and several CPU tasks of them."""
+    monkeypatch.setattr(csr, "SEGMENT_EDGES", {"cpu": 11, "cuda": 11})
+    monkeypatch.setattr(csr, "TASK_COST", 32)
+
+
+@pytest.fixture(params=["reference", "numba", "triton"])
+def route(request, monkeypatch):
+    """Runs the test on each route. Triton runs on the GPU, or else in its interpreter."""
+    on_gpu = request.param == "triton" and HAS_GPU
+    if request.param == "triton" and not on_gpu:
+        if find_spec("triton") is None:
+            pytest.skip("Triton is not installed")
+        monkeypatch.setitem(devices.VERSIONS, "cpu", "cuda")
+    torch.set_default_device("cuda" if on_gpu else None)
+    with gnn.backend("reference" if request.param == "reference" else "sparse"):
+        yield request.param
+    torch.set_default_device(None)
+
+
+@pytest.fixture
+def data_root():
+    root = os.environ.get("GRAPHNN_DATA")
+    if not root or not Path(root, "planetoid", "ind.pubmed.allx").exists():
+        pytest.skip("needs the Planetoid files in $GRAPHNN_DATA/planetoid")
+    return Path(root)

@@ -1,0 +1,71 @@
+"""Random inputs, dense oracles, and the one comparison of values and gradients."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parent.parent
+
+
+def random_edges(num_src, num_dst, count):
+    """With duplicates, self-loops, a hub on each side and, given room, an isolated target."""
+    edges = torch.stack(
+        [torch.randint(num_src, (count,)), torch.randint(max(num_dst - 1, 1), (count,))]
+    )
+    edges[1, torch.rand(count) < 0.3] = 0
+    edges[0, torch.rand(count) < 0.3] = 0
+    return edges
+
+
+def leaf(*shape, dtype=torch.float64):
+    return torch.randn(shape, dtype=torch.float64).to(dtype).requires_grad_()
+
+
+def with_gradients(function, inputs):
+    """The result and the gradients of a fixed random projection of it, from a fixed seed."""
+    torch.manual_seed(1)
+    out = function()
+    torch.manual_seed(2)
+    direction = torch.randn(out.shape).to(torch.bfloat16).to(out)
+    if not out.requires_grad:
+        return [out, *map(torch.zeros_like, inputs)]
+    return [out, *torch.autograd.grad(out, inputs, direction, materialize_grads=True)]
+
+
+def assert_same(actual, expected, inputs, expected_inputs=None, tolerance=1e-10):
+    """Two functions agree in value and in the gradient of every input."""
+    torch.testing.assert_close(
+        with_gradients(actual, inputs), with_gradients(expected, expected_inputs or inputs),
+        rtol=tolerance, atol=tolerance,
+    )  # fmt: skip
+
+
+def dense_reduce(reduce, values, targets, num_dst):
+    """Each node's reduction, written node by node with no scatter."""
+    rows = []
+    for node in range(num_dst):
+        if reduce == "softmax":
+            score, value = (part[targets == node] for part in values)
+            weight = score.softmax(0).reshape(*score.shape, *[1] * (value.dim() - score.dim()))
+            rows.append((weight * value).sum(0))
+            continue
+        mine = values[targets == node]
+        if reduce == "sum" or len(mine) == 0:
+            rows.append(mine.sum(0))
+        else:
+            rows.append(mine.mean(0) if reduce == "mean" else getattr(mine, reduce)(0).values)
+    return torch.stack(rows)
+
+
+def run_python(*arguments, **environment):
+    """The output of a new interpreter, which must succeed. A value of None unsets a variable."""
+    merged = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=900,
+        env={name: value for name, value in merged.items() if value is not None}, check=False,
+    )  # fmt: skip
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    return done.stdout

@@ -1,0 +1,117 @@
+"""Compiles every Triton launch that the operators make, for real GPUs, with none present.
+
+Run as a program, without TRITON_INTERPRET. Prints one JSON line for each compiled kernel.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+import graphnn as gnn
+from graphnn import messages
+from graphnn.kernels import devices
+
+
+class StandInDriver:
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", int(sys.argv[1]), 32)
+
+
+def compile_instead_of_launching(kernel, grid):
+    def launch(*arguments, **options):
+        compiled = kernel.warmup(*arguments, grid=grid, **options)
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(compiled.asm["cubin"])
+            file.flush()
+            usage = subprocess.check_output(
+                [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+            )
+        ptx = compiled.asm["ptx"]
+        facts = {
+            "name": f"{kernel.fn.__module__}.{kernel.fn.__name__}",
+            "case": case,
+            "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
+            "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+            "has_atomics": bool(re.search(r"\b(atom|red)\.", ptx)),
+            "has_wide_loads": "ld.global.v4" in ptx,
+        }
+        print(json.dumps(facts))
+
+    return launch
+
+
+def run_every_operator(dtype, heads, width, degree, has_options):
+    g = gnn.Graph(torch.randint(16, (2, 16 * degree)), 16)
+
+    def rows(count, *shape):
+        return torch.ones(count, *shape, dtype=dtype, requires_grad=True)
+
+    x, scores, scale = rows(16, heads, width), rows(16, heads), torch.ones(16)
+    wide_edge, edge = (
+        (rows(g.num_edges, heads, width), rows(g.num_edges, heads)) if has_options else (None, None)
+    )
+    softmax, plus = gnn.Softmax(0.5 * has_options), x if has_options else None
+    gather = messages.weighted if has_options else messages.copy
+    for out in (
+        gnn.propagate(
+            g,
+            messages.normalized,
+            src=(x, scale),
+            dst=scale,
+            edge=rows(g.num_edges) if has_options else None,
+            plus=plus,
+        ),
+        gnn.propagate(g, gather, "max", src=x, edge=edge),
+        gnn.propagate(
+            g,
+            messages.AdditiveAttention(),
+            softmax,
+            src=(scores, x),
+            dst=scores,
+            edge=edge,
+            plus=plus,
+        ),
+        gnn.propagate(
+            g,
+            messages.GATv2Attention(rows(heads, width)),
+            softmax,
+            src=x,
+            dst=x,
+            edge=wide_edge,
+            plus=plus,
+        ),
+        gnn.propagate(
+            g, messages.DotAttention(), softmax, src=(x, x), dst=x, edge=wide_edge, plus=plus
+        ),
+        gnn.nn.Dropout()(x),
+    ):
+        out.backward(torch.ones_like(out))
+
+
+CASES = {
+    "plain": (torch.float32, 4, 16, 20, False),
+    "odd": (torch.float32, 3, 11, 20, True),
+    "half": (torch.float16, 8, 8, 4, False),
+    "wide": (torch.bfloat16, 1, 1024, 20, True),
+    "double": (torch.float64, 4, 64, 20, True),
+}
+
+if __name__ == "__main__":
+    triton.runtime.driver.set_active(StandInDriver())
+    JITFunction.__getitem__ = compile_instead_of_launching
+    devices.VERSIONS["cpu"] = "cuda"
+    for case, sizes in CASES.items():  # noqa: B007
+        run_every_operator(*sizes)

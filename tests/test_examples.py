@@ -1,0 +1,31 @@
+"""The examples, and the code in the documentation, run as they are written."""
+
+import re
+
+import pytest
+from helpers import ROOT, run_python
+
+
+def accuracies(output):
+    return [float(number) for number in re.findall(r"test accuracy ([\d.]+)%", output)]
+
+
+def test_demo():
+    scores = accuracies(run_python(ROOT / "examples/demo.py"))
+    assert len(scores) == 2
+    assert min(scores) > 70
+
+
+@pytest.mark.parametrize("model", ["gcn", "gat", "sage"])
+def test_citation(data_root, model):
+    (score,) = accuracies(
+        run_python(ROOT / "examples/citation.py", "--dataset", "cora", "--model", model)
+    )
+    assert score > 79
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_documentation(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})

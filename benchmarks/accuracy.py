@@ -32,7 +32,8 @@ def main() -> None:
                 for seed in range(10)
             ]
             print(
-                f"{model} {dataset}: {statistics.mean(scores):.1f} +- {statistics.stdev(scores):.1f}",
+                f"{model} {dataset}: {statistics.mean(scores):.1f} +- "
+                f"{statistics.stdev(scores):.1f}",
                 flush=True,
             )
 

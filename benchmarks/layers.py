@@ -44,7 +44,8 @@ def main() -> None:
         if found:
             mean = statistics.geometric_mean(found)
             print(
-                f"{', '.join(group)}: geometric mean {mean:.2f}x, from {min(found):.2f}x to {max(found):.2f}x"
+                f"{', '.join(group)}: geometric mean {mean:.2f}x, from "
+                f"{min(found):.2f}x to {max(found):.2f}x"
             )
 
 

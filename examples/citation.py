@@ -96,7 +96,8 @@ def main() -> None:
     spread = f" (standard deviation {statistics.stdev(scores):.1f})" if len(scores) > 1 else ""
     seconds = time.perf_counter() - start
     print(
-        f"{args.model} on {args.dataset}: test accuracy {statistics.mean(scores):.1f}%{spread} in {seconds:.1f} s"
+        f"{args.model} on {args.dataset}: test accuracy "
+        f"{statistics.mean(scores):.1f}%{spread} in {seconds:.1f} s"
     )
 
 

@@ -36,13 +36,33 @@ CASES = [
     (lambda: gnn.propagate(G, src=X, plus=1.0), TypeError, "plus must be"),
     (lambda: gnn.propagate(G, messages.weighted, src=X), TypeError, "needs edge"),
     (lambda: gnn.propagate(G, messages.weighted, src=X, edge=torch.ones(3)), ValueError, "2 edges"),
-    (lambda: gnn.propagate(G, messages.weighted, src=X, edge=torch.ones(2, 3)), RuntimeError, "size"),
+    (
+        lambda: gnn.propagate(G, messages.weighted, src=X, edge=torch.ones(2, 3)),
+        RuntimeError,
+        "size",
+    ),
     (lambda: gnn.propagate(G, messages.normalized, src=X[:, :2], dst=X[:, 0]), TypeError, "pair"),
     (lambda: gnn.propagate(G, lambda s, d, e: s[:1], src=X), ValueError, "the message has shape"),
     (lambda: gnn.propagate(G, GAT, "softmax", src=(X, HEADS), dst=X), ValueError, "cannot weight"),
-    (lambda: gnn.propagate(G, DOT, "softmax", src=(HEADS, HEADS), dst=HEADS[:2]), ValueError, "3 target"),
-    (lambda: gnn.propagate(gnn.Graph([[1], [0]], 2), DOT, "softmax", src=torch.ones(2, 1, 2, 2), dst=HEADS[:2]), TypeError, "pair"),
-    (lambda: gnn.propagate(G, messages.Relational(torch.ones(2, 4, 4)), src=X, edge=torch.tensor([0, 2])), ValueError, "relations"),
+    (
+        lambda: gnn.propagate(G, DOT, "softmax", src=(HEADS, HEADS), dst=HEADS[:2]),
+        ValueError,
+        "3 target",
+    ),
+    (
+        lambda: gnn.propagate(
+            gnn.Graph([[1], [0]], 2), DOT, "softmax", src=torch.ones(2, 1, 2, 2), dst=HEADS[:2]
+        ),
+        TypeError,
+        "pair",
+    ),
+    (
+        lambda: gnn.propagate(
+            G, messages.Relational(torch.ones(2, 4, 4)), src=X, edge=torch.tensor([0, 2])
+        ),
+        ValueError,
+        "relations",
+    ),
     (lambda: gnn.map_edges(G, lambda s, d, e: s.sum(), src=X), ValueError, "2 edges"),
     (lambda: gnn.readout(G, X[:2]), ValueError, "3 source nodes"),
     (lambda: gnn.backend("fast").__enter__(), ValueError, "unknown backend"),
@@ -65,7 +85,7 @@ CASES = [
     (lambda: GINEConv(torch.nn.Identity())(X, G, torch.ones(2, 3)), ValueError, "edge_dim"),
     (lambda: NNConv(4, 2, torch.nn.Linear(1, 7))(X, G, torch.ones(2, 1)), ValueError, "4 x 2"),
     (lambda: gnn.models.GCN(4, 4, 2, norm="graph_norm"), ValueError, "not supported"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("call", "kind", "cause"), CASES, ids=[case[2] for case in CASES])

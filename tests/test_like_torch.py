@@ -180,6 +180,13 @@ def test_other_tracers_record_the_kernels():
             assert_close(traced(other, edges.flip(0)), layer(other, edges.flip(0)))
 
 
+def test_a_trace_run_on_other_sizes_is_refused():
+    edges = random_edges(NODES, NODES, EDGES)
+    traced = make_fx(lambda x: gnn.propagate(edges, src=x))(torch.ones(NODES, 3))
+    with pytest.raises(ValueError, match="traced for 6 rows"):
+        traced(torch.ones(2, 3))
+
+
 def test_graph_first_used_in_inference_mode_trains_later(case):
     layer, edges, (x, *more) = case
     g = gnn.Graph(edges, NODES)
@@ -275,7 +282,10 @@ def test_forked_workers(large):
     assert [torch.equal(result, expected) for result in loader] == [True] * 4
 
 
-SUM = "import torch, graphnn; print(graphnn.propagate(torch.tensor([[0, 1], [1, 1]]), src=torch.ones(2))[1].item())"
+SUM = """
+import torch, graphnn
+print(graphnn.propagate(torch.tensor([[0, 1], [1, 1]]), src=torch.ones(2))[1].item())
+"""
 
 
 def test_works_with_no_writable_cache(tmp_path):

@@ -80,7 +80,7 @@ class GraphData:
         return replace(self, graph=self.graph.to(device), **moved)
 
     def to_undirected(self) -> "GraphData":
-        """One edge each way between joined nodes, with the mean data of the edges that join them."""
+        """One edge each way between joined nodes, with the mean of their edges' data."""
         nodes, edges = self.graph.num_nodes, self.graph.edge_index
         both = torch.cat([edges, edges.flip(0)], dim=1)
         pairs, merged = (both[0] * nodes + both[1]).unique(return_inverse=True)
@@ -129,20 +129,21 @@ class GraphData:
             _tensor(_column(nodes, x, "node"), x, is_float=True),
             dict(enumerate(edge_rows)),
         )
+        masks: dict[str, Any] = {m: _tensor(_column(nodes, m, "node"), m) for m in _MASKS}
         return GraphData(
             Graph(edges, len(nodes)),
             features.unsqueeze(1) if features is not None and features.dim() == 1 else features,
             _tensor(labels if labels is not None else graph.graph.get(y), y),
             _tensor(_column(by_edge, weight, "edge"), weight, is_float=True),
             _tensor(_column(by_edge, "edge_attr", "edge"), "edge_attr"),
-            *(_tensor(_column(nodes, name, "node"), name) for name in _MASKS),
-            node_ids=list(nodes),  # type: ignore[misc]
+            node_ids=list(nodes),
             class_names=class_names,
+            **masks,
         )
 
     @staticmethod
     def from_scipy(matrix: Any, **others: Any) -> "GraphData":
-        """A non-zero `matrix[i, j]` is the weight of an edge from `i` to `j`; `others` are fields."""
+        """A non-zero `matrix[i, j]` weights an edge from `i` to `j`; `others` are fields."""
         edges, weights, num_nodes = convert.scipy_edges(matrix)
         weights = weights if weights.is_floating_point() else weights.to(torch.get_default_dtype())
         return GraphData(Graph(edges, num_nodes), edge_weight=weights, **others)

@@ -53,10 +53,12 @@ def check_ids(edges: Tensor, num_src: int, num_dst: int) -> None:
     """Raise, naming the first edge that leaves the graph."""
     if edges.shape[1] == 0 or edges.is_meta:
         return
-    for ids, count, end in zip(edges, (num_src, num_dst), ("source", "target"), strict=True):
-        lowest, highest = torch.aminmax(ids)
-        if int(lowest) < 0 or int(highest) >= count:
-            edge = int(((ids < 0) | (ids.long() >= count)).nonzero()[0])
+    # NumPy costs less per call, which is what counts on small graphs.
+    rows: Any = edges.numpy() if edges.is_cpu else edges
+    for ids, count, end in zip(rows, (num_src, num_dst), ("source", "target"), strict=True):
+        if int(ids.min()) < 0 or int(ids.max()) >= count:
+            wide = torch.as_tensor(ids, device=edges.device).long()
+            edge = int(((wide < 0) | (wide >= count)).nonzero()[0])
             source, target = edges[:, edge].tolist()
             raise ValueError(
                 f"edge {edge} ({source} -> {target}) is out of range: "

@@ -1,16 +1,19 @@
 """Edges grouped by the row that they are reduced into, and that work cut into even pieces."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy
 import torch
 from torch import Tensor
 
-from graphnn.runtime.memory import empty
+from graphnn.graph.checks import as_count
 
 # These depend on the device type alone, so that sums keep their order on any thread count.
 SEGMENT_EDGES = {"cpu": 1024, "cuda": 256}
 TASK_COST = 2048
 ROW_COST = 4  # in edges
+
+_NO_SLOTS = torch.zeros(0, dtype=torch.int64)
 
 
 class Csr(NamedTuple):
@@ -51,27 +54,41 @@ class Segments(NamedTuple):
         return self.slot_row.shape[0]
 
 
-def sort_by_row(rows: Tensor, neighbours: Tensor, num_rows: int) -> Csr:
-    """Group edges, given as int32 ids of shape [E], by `rows` with a stable sort."""
-    if not rows.is_cpu:
-        ordered, edge = rows.sort(stable=True)
-        offsets = torch.searchsorted(ordered, _ids(num_rows + 1, rows), out_int32=True)
-        return Csr(offsets, neighbours[edge], edge.int())
+def sort_by_row(
+    edges: Tensor, by: int, num_rows: int, drops_loops: bool = False, new_loops: int = 0
+) -> Csr:
+    """Group contiguous int32 `edges` [2, E] by their row `by`, with a stable sort.
+
+    On the CPU it can also leave out the self-loops, and append loops at the first nodes.
+    """
+    as_count(edges.shape[1] + new_loops, "edges, self-loops included")
+    if not edges.is_cpu:
+        return sort_with_torch(edges, by, num_rows)
     from graphnn.graph.counting_sort import counting_sort
 
-    offsets = rows.new_zeros(num_rows + 2)
-    neighbour, edge = (empty(rows.shape, rows.dtype, rows.device) for _ in range(2))
-    counting_sort((), 1, rows, neighbours, rows.shape[0], num_rows, offsets, neighbour, edge)
-    return Csr(offsets[:-1], neighbour, edge)
+    num_edges = edges.shape[1]
+    offsets = numpy.empty(num_rows + 2, numpy.int32)
+    found = numpy.empty((2, num_edges + new_loops), numpy.int32)
+    outputs = map(torch.from_numpy, (offsets, *found))
+    counting_sort((), 1, edges, num_edges, by, num_rows, int(drops_loops), new_loops, *outputs)
+    return Csr(*map(torch.from_numpy, (offsets[:-1], *found[:, : offsets[num_rows]])))
+
+
+def sort_with_torch(edges: Tensor, by: int, num_rows: int) -> Csr:
+    """The same grouping on any device."""
+    ordered, edge = edges[by].sort(stable=True)
+    offsets = torch.searchsorted(ordered, _ids(num_rows + 1, edges), out_int32=True)
+    return Csr(offsets, edges[1 - by][edge], edge.int())
 
 
 def split_hubs(csr: Csr) -> Segments:
     """Cut every row into segments of bounded length."""
     limit = SEGMENT_EDGES[csr.offsets.device.type]
-    degree = csr.offsets.diff()
-    rows = _ids(degree.shape[0], degree)
-    if csr.edge.shape[0] <= limit or int(degree.max()) <= limit:
+    rows = _ids(csr.offsets.shape[0] - 1, csr.offsets)
+    ends: Any = csr.offsets.numpy() if rows.is_cpu else csr.offsets
+    if csr.edge.shape[0] <= limit or (ends[1:] - ends[:-1]).max() <= limit:
         return _whole_rows(csr, rows)
+    degree = csr.offsets.diff()
     pieces = ((degree - 1) // limit + 1).clamp_(min=1)
     row = rows.repeat_interleave(pieces)
     first = pieces.cumsum(0, dtype=torch.int32) - pieces
@@ -90,17 +107,17 @@ def split_hubs(csr: Csr) -> Segments:
 def _whole_rows(csr: Csr, rows: Tensor) -> Segments:
     slot = torch.full_like(rows, -1)
     return Segments(
-        _tasks(csr.offsets), csr.offsets, rows, slot, csr.neighbour, csr.edge, rows[:0], None
+        _tasks(csr.offsets), csr.offsets, rows, slot, csr.neighbour, csr.edge, _NO_SLOTS, None
     )
 
 
 def _tasks(offsets: Tensor) -> Tensor:
     if not offsets.is_cpu:
         return offsets[:1]
-    cost = torch.arange(0, offsets.shape[0] * ROW_COST, ROW_COST, device="cpu").add_(offsets)
-    total = int(cost[-1])
-    marks = torch.arange(0, total + TASK_COST, TASK_COST, device="cpu").clamp_(max=total)
-    return torch.searchsorted(cost, marks, out_int32=True)
+    cost = numpy.arange(0, offsets.shape[0] * ROW_COST, ROW_COST) + offsets.numpy()
+    starts = cost.searchsorted(numpy.arange(0, cost[-1] + TASK_COST, TASK_COST))
+    starts[-1] = len(cost) - 1
+    return torch.from_numpy(starts)
 
 
 def _ids(count: int, like: Tensor) -> Tensor:

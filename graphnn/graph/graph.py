@@ -58,7 +58,11 @@ class Graph:
             num_src, num_dst = as_count(num_src, "nodes"), as_count(num_dst, "nodes")
             as_count(edges.shape[1], "edges")
             with outside_modes():
-                edges = without_transforms(edges).as_subclass(Tensor)
+                edges = without_transforms(edges)
+                if type(edges) is not Tensor:  # PyG's EdgeIndex has no memory of its own
+                    edges = torch.empty(edges.shape, dtype=edges.dtype, device=edges.device).copy_(
+                        edges
+                    )
                 check_ids(edges, num_src, num_dst)
                 edges = edges.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
             self._forms = {}
@@ -245,8 +249,7 @@ class Graph:
         return self._forms is None
 
     def _sort(self, by: int) -> Csr:
-        edges = self.endpoints()
-        return sort_by_row(edges[by], edges[1 - by], self._num_dst if by else self._num_src)
+        return sort_by_row(self.endpoints(), by, self._num_dst if by else self._num_src)
 
 
 class _View(Graph):
@@ -272,6 +275,13 @@ class _View(Graph):
 
     def membership(self) -> Graph:
         return super().membership() if self._is_bipartite else self._parent.membership()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._with_edges(self.endpoints()).__reduce__()
+
+    def _with_edges(self, edges: Tensor) -> Graph:
+        # By way of the parent, so that a view of a batch stays a batch.
+        return super()._with_edges(edges) if self._is_bipartite else self._parent._with_edges(edges)
 
     def _list_edges(self) -> Tensor:
         raise NotImplementedError
@@ -306,7 +316,7 @@ class _Loopless(_View):
     _traced_edges: Tensor | None = None
 
     def endpoints(self) -> Tensor:
-        if self._forms is not None:
+        if self._forms is not None and not is_tracing():
             return super().endpoints()
         if self._traced_edges is None:
             self._traced_edges = self._list_edges()
@@ -330,6 +340,15 @@ class _Loopless(_View):
 
 class _SelfLooped(_View):
     step = "l"
+
+    def _sort(self, by: int) -> Csr:
+        if self.device.type != "cpu":
+            return super()._sort(by)
+        # Straight from the original edges, so that most layers never list these.
+        drops_loops = isinstance(self._parent, _Loopless)
+        original = self._parent._parent if isinstance(self._parent, _Loopless) else self._parent
+        counts = self._num_src, self._num_dst
+        return sort_by_row(original.endpoints(), by, counts[by], drops_loops, min(counts))
 
     def _list_edges(self) -> Tensor:
         edges = self._parent.endpoints()

@@ -30,6 +30,8 @@ class Operator(ABC):
     name: str
     schema: str
     """The arguments after the graph, and the results, in torch's schema language."""
+    rows: str = ""
+    """Per argument, a row for each (s)ource, (d)estination or (e)dge; (p)lus has d or one row."""
     per_head: tuple[bool, ...] = ()
     """Which arguments have a row per node or edge; `vmap` folds its batch into their heads."""
 
@@ -100,6 +102,18 @@ class Operator(ABC):
     def _run_from_key(self, *arguments: Any) -> Any:
         graph = from_key(*arguments[:5])
         assert not graph.is_traced(), "kernels run only on checked graphs"
+        # A recorded trace can be run again on other sizes, past the checks in `ops`.
+        for kind, tensor in zip(self.rows, arguments[5:], strict=False):
+            if kind == "-" or tensor is None or (kind == "p" and tensor.dim() < arguments[5].dim()):
+                continue
+            count = (
+                graph.num_edges if kind == "e" else graph.num_src if kind == "s" else graph.num_dst
+            )
+            if tensor.shape[0] != count or tensor.device != graph.device:
+                raise ValueError(
+                    f"{self.name} was traced for {count} rows on "
+                    f"{graph.device}, not {tensor.shape[0]} on {tensor.device}"
+                )
         with torch.no_grad():
             return self._launch(graph, arguments[5:])
 

@@ -40,7 +40,8 @@ class AttentionLayer(GraphLayer):
         """[N, H * C] -> [N, H, C]"""
         if x.dim() != 2:
             raise ValueError(
-                f"attention layers take features of shape [nodes, features], not {x.dim()} dimensions"
+                "attention layers take features of shape [nodes, features], "
+                f"not {x.dim()} dimensions"
             )
         return x.view(x.shape[0], self.heads, self.out_channels)
 
@@ -58,9 +59,10 @@ class AttentionLayer(GraphLayer):
         **operands: Any,
     ) -> tuple[Tensor, Tensor | None]:
         """The joined heads plus `plus` [N or none, out_width], and the weights if they are kept."""
-        dropout, weights, per_head = self.dropout if self.training else 0.0, None, None
+        dropout = self.dropout if self.training else 0.0
+        weights = per_head = None
         if plus is not None and (self.concat or self.heads == 1):
-            plus, per_head = None, plus.unflatten(-1, (self.heads, self.out_channels))
+            per_head, plus = plus.unflatten(-1, (self.heads, self.out_channels)), None
         if keep_weights:
             scores, values = map_edges(graph, message, **operands)
             weights = edge_softmax(graph, scores, dropout)

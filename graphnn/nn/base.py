@@ -75,7 +75,8 @@ class GraphLayer(torch.nn.Module):
             raise ValueError(f"the features have {rows} rows, which does not fit {graph}")
         if src.device != graph.device:
             raise ValueError(
-                f"the features are on {src.device}, but the graph is on {graph.device}; see Graph.to"
+                f"the features are on {src.device}, but the graph is on "
+                f"{graph.device}; see Graph.to"
             )
         return graph, src, dst
 

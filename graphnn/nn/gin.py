@@ -94,7 +94,8 @@ class GINEConv(_Isomorphism):
             z = self.lin(z)
         if z.shape[1:] != src.shape[1:]:
             raise ValueError(
-                f"node features {list(src.shape)} and edge features {list(z.shape)} differ in width; set edge_dim"
+                f"node features {list(src.shape)} and edge features "
+                f"{list(z.shape)} differ in width; set edge_dim"
             )
         out = propagate(
             graph, _shifted_relu, self.aggr, src=dense(src), edge=z, plus=self.own_term(dst)

@@ -73,7 +73,8 @@ class NNConv(GraphLayer):
         matrices = self.nn(edge_attr if kinds is None else kinds[0])
         if matrices.shape[1:].numel() != src.shape[1] * self.out_channels:
             raise ValueError(
-                f"nn must give {src.shape[1]} x {self.out_channels} numbers per edge, not shape {list(matrices.shape[1:])}"
+                f"nn must give {src.shape[1]} x {self.out_channels} numbers per "
+                f"edge, not shape {list(matrices.shape[1:])}"
             )
         matrices = matrices.reshape(matrices.shape[0], src.shape[1], self.out_channels)
         if kinds is None:

@@ -70,7 +70,7 @@ class LazyProjection(LazyModuleMixin, Projection):
     def __init__(self, out_channels: int, bias: bool, is_glorot: bool) -> None:
         super().__init__(0, out_channels, bias, is_glorot)
         self.out_channels = out_channels
-        self.weight = UninitializedParameter()
+        self.weight = UninitializedParameter()  # type: ignore[assignment]
 
     def initialize_parameters(self, x: Features, *args: Any, **kwargs: Any) -> None:
         if isinstance(self.weight, UninitializedParameter):

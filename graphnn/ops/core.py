@@ -54,7 +54,8 @@ def propagate(
         sizes = zip(scores.shape, values.shape, strict=False)
         if scores.dim() > values.dim() or any(a != b and a != 1 and b != 1 for a, b in sizes):
             raise ValueError(
-                f"scores of shape {list(scores.shape)} cannot weight values of shape {list(values.shape)}"
+                f"scores of shape {list(scores.shape)} cannot weight values of "
+                f"shape {list(values.shape)}"
             )
         out = steps.weighted_sum(softmax_weights(steps, reduce, scores), values)
     else:

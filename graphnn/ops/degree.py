@@ -12,8 +12,9 @@ from graphnn.runtime.modes import is_tracing
 
 
 def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
-    """in_degree ** power, or 0 where the degree is 0; [num_dst], wide enough to sum `dtype`.
+    """in_degree ** power for a negative power, or 0 where the degree is 0.
 
+    Shape [num_dst], in a type wide enough to sum `dtype`.
     The graph keeps the result: do not write to it.
     """
     dtype = accumulator(dtype)
@@ -22,7 +23,7 @@ def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
 
     def build() -> Tensor:
         degree = graph.csr().offsets.diff() if graph.device.type == "cpu" else graph.in_degree()
-        return torch.where(degree > 0, degree.to(dtype) ** power, 0.0)
+        return degree.to(dtype).pow_(power).nan_to_num_(posinf=0.0)
 
     return graph.derive(("degree", power, dtype), build)
 

@@ -19,9 +19,9 @@ from graphnn.kernels.edgewise import Edgewise
 from graphnn.kernels.gather.op import gather_extreme, gather_sum
 from graphnn.kernels.layout import as_head_weights
 from graphnn.ops import messages
-from graphnn.ops.projection import project
 from graphnn.ops.checks import check_device, check_plus
 from graphnn.ops.degree import degree_power
+from graphnn.ops.projection import project
 from graphnn.ops.reductions import SIGNS, Reduction, Softmax
 from graphnn.runtime.memory import accumulator
 from graphnn.runtime.modes import is_plain_eager, is_transforming

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from graphnn.kernels.attention import scores
 from graphnn.kernels.attention.reference import score_and_value
@@ -72,7 +73,9 @@ class Relational:
     weight: Tensor
 
     def __call__(self, src: Tensor, dst: Any, edge: Tensor) -> Tensor:
-        return (src.unsqueeze(1) @ self.weight.index_select(0, edge)).squeeze(1)
+        # Unlike that of indexing, the gradient of `embedding` repeats exactly.
+        matrices = embedding(edge, self.weight.flatten(1)).unflatten(1, self.weight.shape[1:])
+        return (src.unsqueeze(1) @ matrices).squeeze(1)
 
 
 class Attention:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from graphnn.graph import Graph
+from graphnn.kernels.devices import FLOATS
 from graphnn.ops import messages
 from graphnn.ops.checks import check_rows
 from graphnn.ops.core import propagate
@@ -102,6 +103,7 @@ Features = Tensor | SparseFeatures
 
 _MIN_FEATURES = 128
 _MAX_DENSITY = 0.15
+_INTEGERS = {8: torch.int64, 4: torch.int32, 2: torch.int16}
 _PATTERNS = WeakIdKeyDictionary()  # an entry lasts as long as the caller's tensor
 
 
@@ -119,22 +121,25 @@ def sparse_if_faster(x: Any) -> Features:
     x = as_features(x)
     if not (isinstance(x, Tensor) and is_plain_eager() and has_memory(x) and x.is_cpu):
         return x
-    if x.requires_grad or x.dim() != 2 or x.shape[1] < _MIN_FEATURES or not x.is_floating_point():
+    if x.requires_grad or x.dim() != 2 or x.shape[1] < _MIN_FEATURES or x.dtype not in FLOATS:
         return x
     sample = x[:: max(x.shape[0] // 32, 1)]
     if not x.is_contiguous() or sample.count_nonzero() >= _MAX_DENSITY * sample.numel():
         return x
-    count = int(x.count_nonzero())
+    # Counting bit patterns is three times faster than comparing floats; -0.0 is an entry.
+    bits = x.view(_INTEGERS[x.itemsize])
+    count = int(bits.count_nonzero())
     if count >= _MAX_DENSITY * x.numel():
         return x
     # Only the pattern is remembered, and it is reused only if it is still exactly right.
     graph, positions = _PATTERNS.get(x, (None, None))
     if graph is not None and (graph.num_dst, graph.num_src, graph.num_edges) == (*x.shape, count):
-        values = x.view(-1).index_select(0, positions)
-        if values.count_nonzero() == count:
+        values = x.take(positions)
+        if values.view(bits.dtype).count_nonzero() == count:
             return SparseFeatures(graph, values)
     with outside_modes():
-        features = SparseFeatures.from_tensor(x)
-        columns, rows = features.graph.endpoints()
-        _PATTERNS[x] = features.graph, rows.long() * x.shape[1] + columns
-    return features
+        rows, columns = bits.nonzero().T
+        graph = Graph(torch.stack([columns, rows]), (x.shape[1], x.shape[0]))
+        positions = rows * x.shape[1] + columns
+    _PATTERNS[x] = graph, positions
+    return SparseFeatures(graph, x.take(positions))

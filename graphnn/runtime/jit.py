@@ -36,7 +36,7 @@ _parallel_for = ctypes.CDLL(
 _parallel_for.argtypes = (*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_void_p)
 
 _HEADER = 2  # words before the arguments: the task counter and the number of tasks
-_TYPES: dict[Hashable, Any] = {
+_TYPES: dict[Any, Any] = {
     NoneType: types.none,
     int: types.int64,
     float: types.float64,
@@ -102,8 +102,9 @@ def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple) -> CFun
     return callback
 
 
-_unpack: Any
-_body: Any
+# Each version of `_work` gets its own, in `_compile`.
+_unpack: Any = None
+_body: Any = None
 
 
 def _work(begin: int, end: int, block: Pointer) -> None:

@@ -1,12 +1,11 @@
 """Which of torch's tracers and transforms are watching the current call."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import _disable_current_modes
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 
@@ -35,15 +34,17 @@ def has_memory(tensor: Tensor) -> bool:
     return type(tensor) in _PLAIN and torch._C._has_storage(tensor)
 
 
-@contextmanager
-def outside_modes() -> Iterator[None]:
+def outside_modes() -> AbstractContextManager[None]:
     """Make ordinary tensors, which stay usable after the caller's modes have ended."""
+    if torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active():
+        return _leave_modes()
+    return nullcontext()
+
+
+@contextmanager
+def _leave_modes() -> Iterator[None]:
     with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.no_grad():
-        if torch._C._len_torch_dispatch_stack():
-            with _disable_current_modes():
-                yield
-        else:
-            yield
+        yield
 
 
 def require(condition: Tensor, message: str) -> None:

@@ -13,10 +13,15 @@ from graphnn.data import GraphData
 @pytest.mark.parametrize("library", ["networkx", "pyg"])
 def test_round_trip_keeps_everything(library, dtype):
     data = GraphData(
-        gnn.Graph([[0, 0, 2], [1, 1, 0]], 4), torch.randn(4, 3, dtype=dtype), torch.tensor([1, 0, 1, 1]),
-        torch.rand(3, dtype=dtype), torch.randn(3, 2, dtype=dtype), torch.tensor([True, False, True, False]),
-        node_ids=["d", 7, "a", "alone"], class_names=["unused", "yes", "no"],
-    )  # fmt: skip
+        gnn.Graph([[0, 0, 2], [1, 1, 0]], 4),
+        torch.randn(4, 3, dtype=dtype),
+        torch.tensor([1, 0, 1, 1]),
+        torch.rand(3, dtype=dtype),
+        torch.randn(3, 2, dtype=dtype),
+        torch.tensor([True, False, True, False]),
+        node_ids=["d", 7, "a", "alone"],
+        class_names=["unused", "yes", "no"],
+    )
     back = getattr(GraphData, f"from_{library}")(getattr(data, f"to_{library}")())
     assert torch.equal(back.graph.edge_index, data.graph.edge_index)
     assert (back.node_ids, back.class_names) == (data.node_ids, data.class_names)

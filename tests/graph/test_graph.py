@@ -1,3 +1,4 @@
+import copy
 import gc
 import weakref
 
@@ -8,10 +9,12 @@ import torch
 from helpers import random_edges
 from hypothesis import given
 from hypothesis import strategies as st
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
 
 import graphnn as gnn
 from graphnn.graph import as_graph
+from graphnn.graph.csr import sort_with_torch
 
 
 @given(nodes=st.integers(1, 30), count=st.integers(0, 200))
@@ -25,6 +28,16 @@ def test_segments_cover_each_edge_once_in_order(short_segments, nodes, count):
     assert set(segments.row.tolist()) == set(range(nodes))
     assert lengths.max() <= 11
     assert (segments.tasks[0], segments.tasks[-1]) == (0, len(lengths))
+
+
+@given(num_src=st.integers(1, 9), num_dst=st.integers(1, 9), count=st.integers(0, 60))
+def test_the_cpu_sort_equals_the_one_for_other_devices(num_src, num_dst, count):
+    g = gnn.Graph(random_edges(num_src, num_dst, count), (num_src, num_dst), shared_ids=True)
+    for view in (g, g.with_self_loops(), g.with_self_loops(keep_existing=True)):
+        for side in (view, view.reversed()):
+            torch.testing.assert_close(
+                side.csr(), sort_with_torch(side.endpoints(), 1, side.num_dst)
+            )
 
 
 def test_a_star_is_cut_into_even_tasks():
@@ -88,7 +101,12 @@ def test_batch_equals_pygs():
     for ours in (gnn.batch(map(gnn.Graph.from_pyg, parts)), gnn.Graph.from_pyg(theirs)):
         assert torch.equal(ours.edge_index, theirs.edge_index)
         assert torch.equal(ours.graph_index, theirs.batch)
-        assert gnn.readout(ours.with_self_loops(), torch.ones(8)).tolist() == [3, 0, 5, 0]
+        assert gnn.readout(copy.deepcopy(ours.with_self_loops()), torch.ones(8)).tolist() == [
+            3,
+            0,
+            5,
+            0,
+        ]
 
 
 def test_bipartite_and_empty_batches():
@@ -109,3 +127,8 @@ def test_scipy_rows_are_sources_and_stored_zeros_are_no_edges():
     g = gnn.Graph.from_scipy(scipy.sparse.csr_array(([2.0, 0.0], ([0, 1], [2, 0])), shape=(2, 3)))
     assert (g.num_src, g.num_dst, g.edge_index.tolist()) == (2, 3, [[0], [2]])
     assert g.to_scipy().toarray().tolist() == [[0, 0, 1], [0, 0, 0]]
+
+
+def test_pygs_edge_index_class():
+    edges, x = random_edges(5, 5, 20), torch.randn(5, 3)
+    assert torch.equal(gnn.propagate(EdgeIndex(edges), src=x), gnn.propagate(edges, src=x))

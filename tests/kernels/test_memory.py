@@ -12,11 +12,15 @@ CALLS = {
     "sum": lambda g, x, w: gnn.propagate(g, messages.weighted, "sum", src=x, edge=w),
     "max": lambda g, x, w: gnn.propagate(g, messages.weighted, "max", src=x, edge=w),
     "products": lambda g, x, w: gnn.map_edges(g, messages.dot, src=x, dst=x) * w,
-    "gat": lambda g, x, w: gnn.propagate(g, messages.AdditiveAttention(), gnn.Softmax(0.5), src=(x[..., 0], x), dst=x[..., 1], edge=w),
-    "gatv2": lambda g, x, w: gnn.propagate(g, messages.GATv2Attention(x[0]), "softmax", src=x, dst=x),
+    "gat": lambda g, x, w: gnn.propagate(
+        g, messages.AdditiveAttention(), gnn.Softmax(0.5), src=(x[..., 0], x), dst=x[..., 1], edge=w
+    ),
+    "gatv2": lambda g, x, w: gnn.propagate(
+        g, messages.GATv2Attention(x[0]), "softmax", src=x, dst=x
+    ),
     "dot": lambda g, x, w: gnn.propagate(g, messages.DotAttention(), "softmax", src=(x, x), dst=x),
     "dropout": lambda g, x, w: gnn.nn.Dropout()(x),
-}  # fmt: skip
+}
 MARGIN, CANARY = 64, 12345
 
 

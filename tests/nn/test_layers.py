@@ -25,15 +25,26 @@ GAT = [
     {"heads": 3, "edge_dim": 2, "fill_value": "max", "flow": "source_to_target"},
 ]
 OPTIONS = {
-    "GCNConv": [{}, {"add_self_loops": False}, {"normalize": False, "bias": False}, {"aggr": "mean"}, {"flow": "target_to_source"}],
-    "SAGEConv": [{}, {"aggr": "max"}, {"aggr": "sum", "normalize": True, "project": True}, {"root_weight": False, "bias": False}],
+    "GCNConv": [
+        {},
+        {"add_self_loops": False},
+        {"normalize": False, "bias": False},
+        {"aggr": "mean"},
+        {"flow": "target_to_source"},
+    ],
+    "SAGEConv": [
+        {},
+        {"aggr": "max"},
+        {"aggr": "sum", "normalize": True, "project": True},
+        {"root_weight": False, "bias": False},
+    ],
     "GINConv": [{}, {"eps": 0.5}, {"train_eps": True}, {"aggr": "mean"}],
     "GINEConv": [{"edge_dim": 2, "eps": 0.5, "train_eps": True}],
     "NNConv": [{}, {"aggr": "mean", "root_weight": False}, {"aggr": "max", "bias": False}],
     "GATConv": GAT,
     "GATv2Conv": [*GAT, {"heads": 3, "share_weights": True}],
     "TransformerConv": [*ATTENTION, {"heads": 3, "beta": True}, {"heads": 3, "root_weight": False}],
-}  # fmt: skip
+}
 CASES = [(name, options) for name, variants in OPTIONS.items() for options in variants]
 
 

@@ -27,12 +27,14 @@ _OPERANDS = (
 class Attention(Operator):
     """out[i] = plus[i] + sum over e = (j, i) of dropout(softmax_i(score[e])) * value of e
 
-    `scores` gives the kinds and their shapes; plus is [num_dst, H, C] or [H, C]. The other results
-    serve the backward pass: out less plus (if `for_backward`), and each softmax's largest score
-    and its sum of exp(score - largest). Their log-sum would lose the sum beside a huge score.
+    `scores` gives the kinds and their shapes; plus is [num_dst, H, C] or [H, C]. The other
+    results serve the backward pass: out less plus (if `for_backward`), and each softmax's
+    largest score and its sum of exp(score - largest). Joined as one logarithm, the sum would be
+    lost beside a huge score.
     """
 
     name = "attention"
+    rows = "ssde-----p"
     schema = f"{_OPERANDS}, Tensor? plus, bool for_backward) -> (Tensor, Tensor, Tensor, Tensor)"
 
     def fake(self, graph: Graph, *arguments: Any) -> tuple[Tensor, ...]:
@@ -130,6 +132,7 @@ class AttentionBackward(Operator):
     """
 
     name = "attention_backward"
+    rows = "ssde-----dddd"
     schema = (
         f"{_OPERANDS}, Tensor grad, Tensor mean, Tensor peak, Tensor mass, bool for_edge) "
         "-> (Tensor, Tensor, Tensor, Tensor, Tensor)"

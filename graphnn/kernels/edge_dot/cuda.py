@@ -16,7 +16,8 @@ from graphnn.kernels.cuda_tiles import (
 
 @triton.jit
 def _edge_dot(
-    offsets, rows, slots, neighbours, edges, a, b, src_scale, dst_scale, src_winner, dst_winner, out,
+    offsets, rows, slots, neighbours, edges,
+    a, b, src_scale, dst_scale, src_winner, dst_winner, out,
     HEADS: tl.constexpr, WIDTH: tl.constexpr, ACC: tl.constexpr,
     BLOCK_COLUMNS: tl.constexpr, BLOCK_EDGES: tl.constexpr,
 ):  # fmt: skip

@@ -24,6 +24,7 @@ class EdgeDot(Operator):
         "Tensor a, Tensor b, Tensor? src_scale, Tensor? dst_scale, "
         "Tensor? src_winner, Tensor? dst_winner) -> Tensor"
     )
+    rows = "sdsdsd"
     per_head = (True, True, False, False, True, True)
 
     def fake(self, graph: Graph, *arguments: Any) -> Tensor:

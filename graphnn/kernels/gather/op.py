@@ -11,6 +11,7 @@ from graphnn.graph.csr import Segments
 from graphnn.kernels.base import OPERATORS, Gradients, Operator
 from graphnn.kernels.devices import version
 from graphnn.kernels.layout import head_shape, row_stride
+from graphnn.kernels.linear.op import sum_rows
 from graphnn.runtime.memory import accumulator, empty
 
 
@@ -46,7 +47,7 @@ def extreme_pieces(
 
 
 def plus_gradient(grad: Tensor, plus_is_shared: bool) -> Tensor:
-    return grad.sum(0) if plus_is_shared else grad
+    return sum_rows(grad) if plus_is_shared else grad
 
 
 class GatherSum(Operator):
@@ -63,6 +64,7 @@ class GatherSum(Operator):
         "Tensor x, Tensor? weight, Tensor? src_scale, Tensor? dst_scale, "
         "Tensor? src_winner, Tensor? dst_winner, Tensor? plus) -> Tensor"
     )
+    rows = "sesdsdp"
     per_head = (True, True, False, False, True, True, True)
 
     def fake(self, graph: Graph, *arguments: Any) -> Tensor:
@@ -135,6 +137,7 @@ class GatherExtreme(Operator):
 
     name = "gather_extreme"
     schema = "Tensor x, Tensor? weight, float sign) -> (Tensor, Tensor)"
+    rows = "se"
     per_head = (True, True, False)
 
     def fake(self, graph: Graph, *arguments: Any) -> tuple[Tensor, Tensor]:

@@ -66,12 +66,12 @@ class _Linear(torch.autograd.Function):
         out = empty((x.shape[0], weight.shape[0]), x.dtype, x.device)
         if _suits_kernels(x.dtype, *weight.shape):
             version("linear", x).multiply(*map(_dense, (x, weight.T, bias, plus)), out)
-        elif bias is None and plus is None:
-            torch.mm(x, weight.T, out=out)
-        elif bias is None or plus is None:
-            torch.addmm(bias if plus is None else plus, x, weight.T, out=out)
-        else:
+        elif bias is not None and plus is not None:
             torch.add(plus, bias, out=out).addmm_(x, weight.T)
+        elif (addend := bias if plus is None else plus) is not None:
+            torch.addmm(addend, x, weight.T, out=out)
+        else:
+            torch.mm(x, weight.T, out=out)
         return out
 
     @staticmethod
@@ -81,13 +81,24 @@ class _Linear(torch.autograd.Function):
         return (
             linear(grad, weight.T) if needed[0] else None,
             _weight_gradient(grad, x) if needed[1] else None,
-            grad.sum(0) if needed[2] else None,
+            sum_rows(grad) if needed[2] else None,
             grad if needed[3] else None,
         )
 
 
+def sum_rows(x: Tensor) -> Tensor:
+    """x.sum(0), the gradient of a bias. torch is slow at it unless a row fills whole vectors."""
+    if not (is_plain_eager() and x.is_cpu and x.numel() >= MIN_ELEMENTS and x.shape[0] >= MIN_ROWS):
+        return x.sum(0)
+    rows = x.reshape(x.shape[0], -1)
+    if rows.shape[1] % 32 == 0 or not _suits_kernels(x.dtype, rows.shape[1]):
+        return x.sum(0)
+    return _weight_gradient(x.new_ones(x.shape[0], 1), rows).view(x.shape[1:])
+
+
 def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     is_final = is_plain_eager() and not torch.is_grad_enabled() and _is_like(grad, x)
+    is_final = is_final and _is_like(x, grad)
     if is_final and _suits_kernels(x.dtype, grad.shape[1], x.shape[1]):
         return version("linear", x).correlate(grad.contiguous(), x.contiguous())
     return grad.T @ x

@@ -59,7 +59,8 @@ class Attention(Operator):
         segments = graph.segments()
         pieces = [scratch(segments, result) for result in (out, peak, mass)]
         version("attention", out).forward(
-            segments, kind, *operands, threshold(dropout), gain(dropout), plus, row_stride(plus, out),
+            segments, kind, *operands, threshold(dropout), gain(dropout),
+            plus, row_stride(plus, out),
             out, mean if for_backward else None, peak, mass, *pieces,
         )  # fmt: skip
         if segments.hubs is not None:

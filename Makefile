@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint bench
+
+demo: .venv/.core
+	$(BIN)/python examples/demo.py
+
+test: .venv/.test
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# DGL is a peer to time, never a dependency. Its own requirements would replace torch.
+bench: .venv/.core
+	$(INSTALL) --no-deps dgl==1.1.3
+	$(BIN)/python -m benchmarks.layers
+	$(BIN)/python -m benchmarks.tasks
+	$(BIN)/python -m benchmarks.memory
+
+.venv/.core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.%: .venv/.core
+	$(INSTALL) --editable ".[$*]"
+	touch $@

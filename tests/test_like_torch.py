@@ -144,8 +144,10 @@ def test_inductor_compiles_a_model_for_changing_graphs(network):
         compiled(x, torch.tensor([[0, 1], [1, 99]]))
 
 
-@pytest.mark.parametrize("name", ["gcn", "gat"])
+@pytest.mark.parametrize("name", ["sage", "gcn", "gat"])
 def test_compiled_func_grad(name):
+    if name != "sage" and torch.__version__ < "2.13":
+        pytest.skip("this torch cannot compile a data-dependent size inside func.grad")
     torch.compiler.reset()
     layer, g, x = (
         LAYERS[name][0]().double(),

@@ -29,10 +29,10 @@ def block_shape(segments: Segments, columns: int, per_thread: int) -> dict[str, 
 @triton.jit
 def store_row(value, out, pieces, row, slot, stride, columns, mask):
     """Write a whole row to `out`, or a piece of a hub to its slot."""
-    if slot >= 0:
-        tl.store(pieces + slot * stride + columns, value, mask)
-    else:
-        tl.store(out + row * stride + columns, value, mask)
+    # By masks: Triton 3.6 fails to compile a branch around these stores.
+    slots = tl.zeros_like(columns) + slot
+    tl.store(pieces + slot * stride + columns, value, mask & (slots >= 0))
+    tl.store(out + row * stride + columns, value, mask & (slots < 0))
 
 
 @triton.jit

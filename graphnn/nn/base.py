@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph, as_graph
+from graphnn.nn.projection import glorot
 from graphnn.ops.checks import check_rows
 from graphnn.ops.sparse_features import Features, SparseFeatures, as_features
 
@@ -34,9 +35,11 @@ class GraphLayer(torch.nn.Module):
         self.aggr, self.flow = aggr, flow
 
     def reset_parameters(self) -> None:
-        """Draw new weights."""
+        """Draw new weights. The layer's own parameters are attention vectors and biases."""
         for child in self.children():
             reset(child)
+        for parameter in self.parameters(recurse=False):
+            (glorot if parameter.dim() > 1 else torch.nn.init.zeros_)(parameter)
 
     def read(
         self, x: Nodes, edges: Graph | Tensor, size: Size = None

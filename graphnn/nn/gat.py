@@ -40,11 +40,6 @@ class _GraphAttention(AttentionLayer):
         glorot(vector)
         return vector
 
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        for name, parameter in self.named_parameters(recurse=False):
-            (torch.nn.init.zeros_ if name == "bias" else glorot)(parameter)
-
     def own_term(self, dst: Features | None) -> Tensor | None:
         if self.res is None or dst is None:
             return self.bias

@@ -45,11 +45,6 @@ class GCNConv(GraphLayer):
         self.lin = projection(in_channels, out_channels, bias=False, is_glorot=True)
         self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
 
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        if self.bias is not None:
-            torch.nn.init.zeros_(self.bias)
-
     def forward(
         self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:

@@ -46,11 +46,6 @@ class NNConv(GraphLayer):
         )
         self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
 
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        if self.bias is not None:
-            torch.nn.init.zeros_(self.bias)
-
     def forward(
         self,
         x: Nodes,

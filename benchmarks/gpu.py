@@ -1,13 +1,12 @@
 """Runs the CUDA tests and then the GPU benchmarks, on generated graphs. Times are in ms.
 
-It needs torch, Triton, Numba, PyG and pytest, and no data or network.
+It needs the packages that `make test` installs, and no data or network.
 """
 
 import argparse
 import subprocess
 import sys
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -18,30 +17,13 @@ from benchmarks.graphs import molecules, power_law
 from benchmarks.peers import ATTENDING, contenders
 from benchmarks.timing import race, report
 
-SECONDS = 420  # no new case starts after this
+SECONDS = 390  # no new case starts after this
 
 
 def run_tests() -> int:
     """The tests of the Triton route, which use the GPU when there is one."""
-    skipped = (
-        []
-        if find_spec("hypothesis")
-        else ["tests/ops/test_propagate.py", "tests/graph", "tests/kernels/test_widths.py"]
-    )
-    if skipped:
-        print("hypothesis is not installed, so these are left out:", *skipped)
-    options = ["-n", "8"] if find_spec("xdist") else []
-    command = [
-        "pytest",
-        "-q",
-        "-k",
-        "triton and not compiles",
-        *options,
-        *[f"--ignore={path}" for path in skipped],
-    ]
-    return subprocess.run(
-        [sys.executable, "-m", *command], cwd=Path(__file__).parent.parent, check=False
-    ).returncode
+    command = [sys.executable, "-m", "pytest", "-q", "-n", "8", "-k", "triton and not compiles"]
+    return subprocess.run(command, cwd=Path(__file__).parent.parent, check=False).returncode
 
 
 def race_gather(label: str, edges: Tensor, x: Tensor) -> None:

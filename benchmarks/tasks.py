@@ -141,7 +141,7 @@ class OnNewEdges(torch.nn.Module):
 def new_edges() -> None:
     graphs = {
         "one molecule": molecules(1),
-        **{name: GRAPHS[name]() for name in ("cora", "small-graphs", "power-law")},
+        **{name: GRAPHS[name]() for name in ("cora", "small-graphs", "pubmed", "power-law")},
     }
     for graph, (edges, nodes) in graphs.items():
         for width in (16, 64):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import HealthCheck, settings
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
@@ -13,14 +14,11 @@ import graphnn as gnn  # noqa: E402
 from graphnn.graph import csr  # noqa: E402
 from graphnn.kernels import devices  # noqa: E402
 
-if find_spec("hypothesis"):  # the GPU command runs without it
-    from hypothesis import HealthCheck, settings
-
-    settings.register_profile(
-        "seeded", derandomize=True, deadline=None, database=None, max_examples=12,
-        suppress_health_check=list(HealthCheck),
-    )  # fmt: skip
-    settings.load_profile("seeded")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=12,
+    suppress_health_check=list(HealthCheck),
+)  # fmt: skip
+settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

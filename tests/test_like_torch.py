@@ -202,6 +202,14 @@ def test_graph_first_used_in_inference_mode_trains_later(case):
     )
 
 
+def test_a_gradient_without_memory(case):
+    layer, edges, (x, *more) = case
+    out = layer(x, edges, *more)
+    assert not torch.autograd.grad(out, x, torch._efficientzerotensor(out.shape, dtype=out.dtype))[
+        0
+    ].any()
+
+
 def test_autocast(case):
     layer, edges, inputs = case
     exact = layer(inputs[0], edges, *inputs[1:])

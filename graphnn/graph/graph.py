@@ -60,9 +60,8 @@ class Graph:
             with outside_modes():
                 edges = without_transforms(edges)
                 if type(edges) is not Tensor:  # PyG's EdgeIndex has no memory of its own
-                    edges = torch.empty(edges.shape, dtype=edges.dtype, device=edges.device).copy_(
-                        edges
-                    )
+                    plain = torch.empty(edges.shape, dtype=edges.dtype, device=edges.device)
+                    edges = plain.copy_(edges)
                 check_ids(edges, num_src, num_dst)
                 edges = edges.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
             self._forms = {}

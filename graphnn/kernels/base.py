@@ -1,7 +1,7 @@
 """Makes a kernel behave like a torch operator: autograd, `torch.func` and `torch.compile`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import NoneType
 from typing import Any
 
@@ -78,7 +78,7 @@ class Operator(ABC):
         if torch.is_grad_enabled():
             for argument in arguments:
                 if isinstance(argument, Tensor) and argument.requires_grad:
-                    return _apply_eager(self, graph, *arguments)
+                    return _Eager.apply(self, graph, *arguments)
         return self.run(graph, arguments)
 
     def run(self, graph: Graph, arguments: Sequence[Any]) -> Any:
@@ -132,7 +132,7 @@ def _save(
     ctx.operator, ctx.graph = operator, graph
     ctx.set_materialize_grads(False)
     if isinstance(results, tuple):
-        ctx.mark_non_differentiable(*[result for result in results[1:] if result is not None])
+        ctx.mark_non_differentiable(*results[1:])
     saved = operator.saved(arguments, results, needed)
     tensors = [
         value if value is not None and isinstance(value, Tensor) else None for value in saved
@@ -151,11 +151,8 @@ def _restore(ctx: Any) -> list[Any]:
 def _backward(ctx: Any, grad: Tensor | None, *unused: Any) -> Gradients:
     if grad is None:
         return (None,) * len(ctx.needs_input_grad)
-    return (
-        None,
-        None,
-        *ctx.operator.backward(ctx.graph, _restore(ctx), grad, ctx.needs_input_grad[2:]),
-    )
+    needed = ctx.needs_input_grad[2:]
+    return None, None, *ctx.operator.backward(ctx.graph, _restore(ctx), grad, needed)
 
 
 class _Eager(torch.autograd.Function):
@@ -166,9 +163,6 @@ class _Eager(torch.autograd.Function):
         return results
 
     backward = staticmethod(_backward)
-
-
-_apply_eager: Callable[..., Any] = _Eager.apply
 
 
 class _Composable(torch.autograd.Function):
@@ -197,25 +191,18 @@ class _Composable(torch.autograd.Function):
     def vmap(
         info: Any, dims: Sequence[int | None], operator: Operator, graph: Graph, *arguments: Any
     ) -> Any:
-        size, folded = info.batch_size, []
+        folded, heads = [], None
         for value, dim, per_head in zip(arguments, dims[2:], operator.per_head, strict=True):
             if per_head and value is not None:
-                value = (
-                    value.expand(size, *value.shape).movedim(0, 1)
-                    if dim is None
-                    else value.movedim(dim, 1)
-                )
+                if dim is None:
+                    value, dim = value.expand(info.batch_size, *value.shape), 0
+                value = value.movedim(dim, 1)
+                heads = heads or value.shape[1:3]
+                value = value.flatten(1, min(2, value.dim() - 1))
             else:
                 assert dim is None, "routes pass only per-head operands under vmap"
             folded.append(value)
-        heads = folded[0].shape[1:3]
-        results = operator(
-            graph,
-            *[
-                v.flatten(1, min(2, v.dim() - 1)) if is_split and v is not None else v
-                for v, is_split in zip(folded, operator.per_head, strict=True)
-            ],
-        )
+        results = operator(graph, *folded)
         if isinstance(results, Tensor):
             return results.unflatten(1, heads), 1
         return tuple(result.unflatten(1, heads) for result in results), (1,) * len(results)

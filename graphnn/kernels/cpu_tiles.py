@@ -5,7 +5,12 @@ from functools import cache
 from graphnn.runtime.simd import lanes_within
 
 MAX_PARTS = 9  # accumulators that fit in sixteen vector registers beside the operands
-LOOKAHEAD = 16  # edges between a prefetch and its use
+LOOKAHEAD = 16  # the fewest edges between a prefetch and its use
+
+
+def lookahead(columns: int) -> int:
+    """Narrow rows go by quickly, so they must be asked for more edges ahead."""
+    return min(max(2048 // columns, LOOKAHEAD), 64)
 
 
 @cache

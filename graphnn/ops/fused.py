@@ -42,15 +42,8 @@ def propagate(
     if message is messages.copy and _is_float(src):
         return _gather(graph, reduce, src, None, None, None, plus)
     if message is messages.weighted and _is_float(src) and _is_float(edge):
-        return _gather(
-            graph,
-            reduce,
-            src.to(torch.promote_types(src.dtype, edge.dtype)),
-            edge,
-            None,
-            None,
-            plus,
-        )
+        x = src.to(torch.promote_types(src.dtype, edge.dtype))
+        return _gather(graph, reduce, x, edge, None, None, plus)
     if message is messages.normalized:
         return _normalized(graph, reduce, src, dst, edge, plus)
     if type(message) is messages.Relational and reduce not in SIGNS:
@@ -63,10 +56,8 @@ def map_edges(graph: Graph, message: Any, src: Any, dst: Any) -> Tensor | None:
         return None
     if src.dim() < 2 or src.shape[1:] != dst.shape[1:]:
         return None
-    dtype, shape = (
-        torch.promote_types(src.dtype, dst.dtype),
-        (math.prod(src.shape[1:-1]), src.shape[-1]),
-    )
+    dtype = torch.promote_types(src.dtype, dst.dtype)
+    shape = math.prod(src.shape[1:-1]), src.shape[-1]
     a, b = (x.to(dtype).reshape(x.shape[0], *shape) for x in (src, dst))
     dots = edge_dot(graph, a, b, None, None, None, None)
     return dots.reshape(dots.shape[0], *src.shape[1:-1]).to(dtype)

@@ -31,7 +31,8 @@ def is_plain_eager() -> bool:
 
 def has_memory(tensor: Tensor) -> bool:
     """Whether a kernel may read `tensor` through its data pointer."""
-    return type(tensor) in _PLAIN and torch._C._has_storage(tensor)
+    # Autograd passes some gradients as "zero tensors", whose pointer is null.
+    return type(tensor) in _PLAIN and torch._C._has_storage(tensor) and not tensor._is_zerotensor()
 
 
 def outside_modes() -> AbstractContextManager[None]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph.csr import Segments
-from graphnn.kernels.cpu_tiles import LOOKAHEAD, cover
+from graphnn.kernels.cpu_tiles import cover, lookahead
 from graphnn.kernels.layout import head_shape
 from graphnn.runtime.jit import Body, Kernel, Pointer
 from graphnn.runtime.memory import accumulator
@@ -17,6 +17,7 @@ from graphnn.runtime.simd import Tile, full, load, prefetch, store, where
 @Kernel
 def _gather_sum(dtype: torch.dtype, parts: int, lanes: int) -> Body:
     tile, ids = Tile(dtype, parts, lanes), Tile(torch.int32, parts, lanes)
+    distance = lookahead(parts * lanes)
 
     def body(
         task: int, tasks: Pointer, offsets: Pointer, rows: Pointer, slots: Pointer,
@@ -33,7 +34,7 @@ def _gather_sum(dtype: torch.dtype, parts: int, lanes: int) -> Body:
                     row = rows[segment]
                     total = full(tile, 0.0)
                     for k in range(offsets[segment], offsets[segment + 1]):
-                        source, ahead = neighbours[k], neighbours[min(k + LOOKAHEAD, last)]
+                        source, ahead = neighbours[k], neighbours[min(k + distance, last)]
                         prefetch(tile, x, ahead * stride + column)
                         value = load(tile, x, source * stride + column, span)
                         if weight is not None:
@@ -62,6 +63,7 @@ def _gather_sum(dtype: torch.dtype, parts: int, lanes: int) -> Body:
 @Kernel
 def _gather_extreme(dtype: torch.dtype, parts: int, lanes: int) -> Body:
     tile, ids = Tile(dtype, parts, lanes), Tile(torch.int32, parts, lanes)
+    distance = lookahead(parts * lanes)
 
     def body(
         task: int, tasks: Pointer, offsets: Pointer, rows: Pointer, slots: Pointer,
@@ -79,7 +81,7 @@ def _gather_extreme(dtype: torch.dtype, parts: int, lanes: int) -> Body:
                     if first < stop:
                         best, best_edge = full(tile, -math.inf), full(ids, edges[first])
                         for k in range(first, stop):
-                            ahead = neighbours[min(k + LOOKAHEAD, last)]
+                            ahead = neighbours[min(k + distance, last)]
                             prefetch(tile, x, ahead * stride + column)
                             value = load(tile, x, neighbours[k] * stride + column, span) * sign
                             if weight is not None:

@@ -76,6 +76,7 @@ CASES = [
     (lambda: GCNConv(4, 2).to("meta")(X, G), ValueError, "weights are on meta"),
     (lambda: GCNConv(4, 2)((X, X), G), ValueError, "one node set"),
     (lambda: GCNConv(4, 2)(X, G, torch.ones(2, 2)), ValueError, "one number per edge"),
+    (lambda: GCNConv(4, 2)(X, gnn.Graph([], (3, 3))), ValueError, "within one node set"),
     (lambda: GCNConv(4, 2, node_dim=0), TypeError, "node_dim"),
     (lambda: SAGEConv(4, 2, aggr="lstm"), ValueError, "not supported"),
     (lambda: GATConv(4, 2, aggr="max"), ValueError, "not supported"),

@@ -51,6 +51,8 @@ class GCNConv(GraphLayer):
         if isinstance(x, tuple | list):
             raise ValueError("GCNConv takes one node set; SAGEConv and GATConv take two")
         graph, x, _ = self.read(x, edge_index)
+        if self.normalize and graph.is_bipartite:
+            raise ValueError(f"GCNConv can normalise only within one node set, not on {graph}")
         h = nodes_first(self.lin(x))
         weight = _edge_weights(graph, edge_weight, h)
         if self.add_self_loops:
@@ -95,8 +97,6 @@ def _looped_weights(graph: Graph, weight: Tensor, fill: float) -> Tensor:
 
 
 def _inverse_root_degree(graph: Graph, weight: Tensor | None, dtype: torch.dtype) -> Tensor:
-    if graph.num_src != graph.num_dst:
-        raise ValueError(f"GCNConv can normalise only within one node set, not on {graph}")
     if weight is None:
         return degree_power(graph, -0.5, dtype)
     degree = propagate(graph, messages.copy_edge, edge=weight)

@@ -13,25 +13,29 @@ class Set2Set(torch.nn.Module):
     Shapes: x [N, in_channels] on a graph or a batch -> [q, r], [num_graphs, 2 * in_channels].
     """
 
-    def __init__(self, in_channels: int, processing_steps: int, num_layers: int = 1) -> None:
+    def __init__(self, in_channels: int, processing_steps: int) -> None:
         super().__init__()
         self.in_channels, self.out_channels = in_channels, 2 * in_channels
         self.processing_steps = processing_steps
-        self.lstm = torch.nn.LSTM(self.out_channels, in_channels, num_layers)
+        # Only the weights of torch's LSTM, since torch.compile refuses the module.
+        lstm = torch.nn.LSTM(self.out_channels, in_channels)
+        self.lstm = torch.nn.ParameterDict(dict(lstm.named_parameters()))
 
     def reset_parameters(self) -> None:
-        self.lstm.reset_parameters()
+        for weight in self.lstm.values():
+            torch.nn.init.uniform_(weight, -(self.in_channels**-0.5), self.in_channels**-0.5)
 
     def forward(self, x: Tensor, graph: Graph) -> Tensor:
         if not isinstance(graph, Graph):
             raise TypeError(f"Set2Set needs a Graph or a batch of them, not {type(graph).__name__}")
-        members, nodes = graph.membership(), x.unsqueeze(1)
-        summary, state = x.new_zeros(members.num_dst, self.out_channels), None
+        members, nodes, attend = graph.membership(), x.unsqueeze(1), messages.DotAttention(1.0)
+        weights = [
+            self.lstm[f"{name}_l0"] for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        ]
+        query = cell = read = x.new_zeros(members.num_dst, self.in_channels)
         for _ in range(self.processing_steps):
-            query, state = self.lstm(summary.unsqueeze(0), state)
-            query = query.transpose(0, 1)
+            query, cell = torch.lstm_cell(torch.cat([query, read], dim=1), (query, cell), *weights)
             read = propagate(
-                members, messages.DotAttention(1.0), "softmax", src=(nodes, nodes), dst=query
-            )
-            summary = torch.cat([query, read], dim=2).squeeze(1)
-        return summary
+                members, attend, "softmax", src=(nodes, nodes), dst=query.unsqueeze(1)
+            ).squeeze(1)
+        return torch.cat([query, read], dim=1)

@@ -57,6 +57,18 @@ def test_mpnn_gives_each_graph_its_own_result_in_a_batch():
     assert_close(model(torch.cat(atoms), gnn.batch(graphs), torch.cat(bonds)), alone)
 
 
+def test_mpnn_compiles_whole_and_takes_autocast():
+    model, (graphs, atoms, bonds) = gnn.models.MPNN(4, 16, edge_dim=3), molecules([5, 1, 8])
+    inputs = torch.cat(atoms), gnn.batch(graphs), torch.cat(bonds)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    assert_same(
+        lambda: compiled(*inputs), lambda: model(*inputs), list(model.parameters()), tolerance=1e-5
+    )
+    with torch.autocast("cpu", torch.bfloat16):
+        narrow = model(*inputs)
+    assert_close(narrow.float(), model(*inputs), rtol=0, atol=0.02)
+
+
 @pytest.mark.parametrize("name", ["GCN", "GraphSAGE", "GIN", "GAT", "MPNN"])
 def test_overfits_and_repeats_bit_for_bit(name):
     graphs, atoms, bonds = molecules([5, 3, 8, 6])

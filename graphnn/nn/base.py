@@ -7,7 +7,7 @@ from torch import Tensor
 
 from graphnn.graph import Graph, as_graph
 from graphnn.nn.projection import glorot
-from graphnn.ops.checks import check_rows
+from graphnn.ops.checks import check_device, check_rows
 from graphnn.ops.sparse_features import Features, SparseFeatures, as_features
 
 Channels = int | tuple[int, int]
@@ -76,11 +76,7 @@ class GraphLayer(torch.nn.Module):
         if num_src != graph.num_src or (dst is not None and dst.shape[-2] != graph.num_dst):
             rows = num_src if dst is None or dst is src else (num_src, dst.shape[-2])
             raise ValueError(f"the features have {rows} rows, which does not fit {graph}")
-        if src.device != graph.device:
-            raise ValueError(
-                f"the features are on {src.device}, but the graph is on "
-                f"{graph.device}; see Graph.to"
-            )
+        check_device(graph, src, "x")
         return graph, src, dst
 
 

@@ -56,7 +56,7 @@ def check_rows(graph: Graph, operand: Any, name: str, count: int, things: str) -
     check_device(graph, operand, name)
 
 
-def check_device(graph: Graph, tensor: Tensor, name: str) -> None:
+def check_device(graph: Graph, tensor: Any, name: str) -> None:
     if tensor.device != graph.device:
         raise ValueError(
             f"{name} is on {tensor.device}, but the graph is on {graph.device}; see Graph.to"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from graphnn.kernels.linear import reference
 from graphnn.kernels.linear.op import MIN_ELEMENTS, linear
 from graphnn.ops.routing import use_kernels
 from graphnn.runtime.modes import is_plain_eager
@@ -18,8 +19,7 @@ def project(
     """x @ weight.T + bias + plus, where `plus` is shaped like the result."""
     if use_kernels(weight.device):
         return linear(x, weight, bias, plus)
-    out = torch.nn.functional.linear(x, weight, bias)
-    return out if plus is None else out + plus
+    return reference.linear(x, weight, bias, plus)
 
 
 def update_nodes(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

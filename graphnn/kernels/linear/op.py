@@ -1,4 +1,4 @@
-"""A linear map over many rows on the CPU. Its reference is `torch.nn.functional.linear`."""
+"""A linear map over many rows on the CPU."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from graphnn.kernels.devices import version
+from graphnn.kernels.linear import reference
 from graphnn.runtime.memory import empty
 from graphnn.runtime.modes import has_memory, is_plain_eager
 
@@ -22,10 +23,9 @@ def linear(
     """x @ weight.T + bias + plus, where `plus` is shaped like the result."""
     if _is_tall(x, weight):
         extras = ((bias, weight.shape[:1]), (plus, (x.shape[0], weight.shape[0])))
-        if all(t is None or (t.shape == shape and _is_like(t, x)) for t, shape in extras):
+        if all(t is None or (t.shape == shape and _are_readable(t, x)) for t, shape in extras):
             return _Linear.apply(x, weight, bias, plus)
-    out = torch.nn.functional.linear(x, weight, bias)
-    return out if plus is None else out + plus
+    return reference.linear(x, weight, bias, plus)
 
 
 def _is_tall(x: Any, weight: Tensor) -> bool:
@@ -36,16 +36,14 @@ def _is_tall(x: Any, weight: Tensor) -> bool:
         and x.shape[0] >= MIN_ROWS
         and x.shape[0] * max(weight.shape) >= MIN_ELEMENTS
         and x.shape[1] == weight.shape[1]
-        and _is_like(x, weight)
-        and _is_like(weight, x)
+        and _are_readable(x, weight)
         and not torch.is_autocast_enabled("cpu")
     )
 
 
-def _is_like(tensor: Tensor, other: Tensor) -> bool:
-    return (
-        tensor.is_cpu and tensor.dtype == other.dtype and has_memory(tensor) and not tensor.is_neg()
-    )
+def _are_readable(a: Tensor, b: Tensor) -> bool:
+    """Whether one CPU kernel can read both through their pointers."""
+    return a.dtype == b.dtype and all(t.is_cpu and has_memory(t) and not t.is_neg() for t in (a, b))
 
 
 def _suits_kernels(dtype: torch.dtype, *widths: int) -> bool:
@@ -97,8 +95,7 @@ def sum_rows(x: Tensor) -> Tensor:
 
 
 def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    is_final = is_plain_eager() and not torch.is_grad_enabled() and _is_like(grad, x)
-    is_final = is_final and _is_like(x, grad)
+    is_final = is_plain_eager() and not torch.is_grad_enabled() and _are_readable(grad, x)
     if is_final and _suits_kernels(x.dtype, grad.shape[1], x.shape[1]):
         return version("linear", x).correlate(grad.contiguous(), x.contiguous())
     return grad.T @ x

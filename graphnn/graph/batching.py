@@ -18,7 +18,7 @@ class Batch(Graph):
     """
 
     def __init__(self, graph: Graph, sizes: Tensor) -> None:
-        super().__init__(graph.endpoints(), *graph._arguments())
+        super().__init__(graph.endpoints(), *graph._arguments(), graph.relation_ids())
         sizes = torch.as_tensor(sizes, dtype=torch.int64, device=self.device)
         if sizes.dim() != 1 or (sizes < 0).any() or int(sizes.sum()) != self.num_dst:
             raise ValueError(f"the sizes of the graphs must add up to the {self.num_dst} nodes")
@@ -42,10 +42,11 @@ class Batch(Graph):
         return f"Batch(num_graphs={self.num_graphs}, {super().__repr__().partition('(')[2]}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batch, (super()._with_edges(self.endpoints()), self._membership.in_degree())
+        graph = super()._with_edges(self.endpoints(), self._relations)
+        return Batch, (graph, self._membership.in_degree())
 
-    def _with_edges(self, edges: Tensor) -> Graph:
-        return Batch(super()._with_edges(edges), self._membership.in_degree())
+    def _with_edges(self, edges: Tensor, relations: Tensor | None) -> Graph:
+        return Batch(super()._with_edges(edges, relations), self._membership.in_degree())
 
 
 def batch(graphs: Iterable[Graph]) -> Batch:
@@ -76,7 +77,12 @@ def batch(graphs: Iterable[Graph]) -> Batch:
         raise ValueError(
             "a batch with bipartite graphs cannot hold nodes that are both source and target"
         )
-    return Batch(Graph(joined, (num_src, num_dst) if is_bipartite else num_dst), sizes[1])
+    relations = [ids for member in members if (ids := member.relation_ids()) is not None]
+    kinds = torch.cat(relations) if relations else None
+    if kinds is not None and kinds.shape[0] != joined.shape[1]:
+        raise ValueError("either every graph in a batch has relations, or none does")
+    num_nodes = (num_src, num_dst) if is_bipartite else num_dst
+    return Batch(Graph(joined, num_nodes, relations=kinds), sizes[1])
 
 
 torch.serialization.add_safe_globals([Batch])

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphnn.runtime.modes import is_tracing, outside_modes
+
 MAX_SIZE = 2**31 - 2**16
 """The most nodes or edges in a graph: ids are 32-bit, with room to look ahead."""
 
@@ -36,6 +38,35 @@ def as_edge_tensor(edge_index: Any) -> Tensor:
             f"edge_index must have shape [2, E], sources in row 0, not {list(edge_index.shape)}"
         )
     return edge_index
+
+
+def as_ids(values: Any, name: str, device: torch.device | None = None) -> Tensor:
+    """`values` as an integer tensor with one dimension."""
+    ids = values if isinstance(values, Tensor) else torch.as_tensor(values, device=device)
+    if ids.dtype not in _INDEX_TYPES and ids.numel():
+        raise TypeError(f"{name} must be integers, not {ids.dtype}")
+    if ids.dim() != 1:
+        raise ValueError(f"{name} must have one dimension, not shape {list(ids.shape)}")
+    return ids
+
+
+def as_relations(relations: Any, edges: Tensor) -> Tensor:
+    """A private int32 copy of `relations`, with one for each of the `edges`."""
+    if is_tracing():
+        return as_ids(relations, "relations").to(edges.device, torch.int32)
+    with outside_modes():
+        ids = torch.func.debug_unwrap(as_ids(relations, "relations"))
+        if ids.shape != edges.shape[1:]:
+            raise ValueError(f"there are {ids.numel()} relations for {edges.shape[1]} edges")
+        check_relations(ids, MAX_SIZE)
+        return ids.to(edges.device, torch.int32, copy=True).contiguous()
+
+
+def check_relations(relations: Tensor, count: int) -> None:
+    if relations.numel() and not relations.is_meta:
+        lowest, highest = map(int, torch.aminmax(relations))
+        if lowest < 0 or highest >= count:
+            raise ValueError(f"relations must be from 0 to {count - 1}, not {lowest} to {highest}")
 
 
 def as_count(count: Any, what: str) -> int:

@@ -1,4 +1,4 @@
-"""The immutable graph, and the graphs derived from it."""
+"""The immutable graph."""
 
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import convert
-from graphnn.graph.checks import as_count, as_edge_tensor, check_ids, without_transforms
+from graphnn.graph.checks import (
+    as_count,
+    as_edge_tensor,
+    as_relations,
+    check_ids,
+    without_transforms,
+)
 from graphnn.graph.csr import Csr, Segments, sort_by_row, split_hubs
 from graphnn.runtime.modes import is_tracing, outside_modes
 
@@ -33,13 +39,18 @@ class Graph:
             By default, one more than the largest id.
         shared_ids: with two counts, says that source `i` and target `i` are the same node,
             as in a sampled neighbourhood. Only then can such a graph have self-loops.
+        relations: each edge's kind, as ids from 0 of shape [E]. Convolutions and `RGCNConv`
+            have a matrix for each.
     """
+
+    _relations: Tensor | None = None
 
     def __init__(
         self,
         edge_index: Any,
         num_nodes: int | tuple[int, int] | None = None,
         shared_ids: bool = False,
+        relations: Any = None,
     ) -> None:
         edges = as_edge_tensor(edge_index)
         if num_nodes is None:
@@ -66,6 +77,8 @@ class Graph:
                 edges = edges.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
             self._forms = {}
             OWNERS[edges.data_ptr()] = self
+        if relations is not None:
+            self._relations = as_relations(relations, edges)
         self._edges, self._device = edges, edges.device
         self._num_src, self._num_dst = num_src, num_dst
         self._shared_ids = shared_ids
@@ -112,6 +125,12 @@ class Graph:
             return self.edge_index
         return edges
 
+    @property
+    def relations(self) -> Tensor | None:
+        """A copy of each edge's relation, of shape [E], if the edges have them."""
+        ids = self.relation_ids()
+        return None if ids is None else ids.to(torch.int64, copy=True)
+
     def in_degree(self) -> Tensor:
         """The number of edges into each target, of shape [num_dst]."""
         targets = self.endpoints()[1].long()
@@ -123,25 +142,26 @@ class Graph:
 
     def reversed(self) -> "Graph":
         """The same edges in the same order, each pointing the other way."""
-        return _Reversed(self)
+        return views.Reversed(self)
 
     def with_self_loops(self, keep_existing: bool = False) -> "Graph":
         """The edges in order, less any loops unless `keep_existing`, and then a loop per node.
 
-        Between two separate node sets there are no loops, and the graph is unchanged.
+        Between two separate node sets there are no loops, and the graph is unchanged. Otherwise
+        the result has no relations, since the new loops would lack one.
         """
         if not self._shared_ids:
             return self
-        return _SelfLooped(self if keep_existing else self.without_self_loops())
+        return views.SelfLooped(self if keep_existing else self.without_self_loops())
 
     def without_self_loops(self) -> "Graph":
         """The edges that are not loops, in order."""
-        return _Loopless(self) if self._shared_ids else self
+        return views.Loopless(self) if self._shared_ids else self
 
     def to(self, device: torch.device | str) -> "Graph":
         """This graph on `device`."""
         edges = self.endpoints().to(device)
-        return self if edges.device == self.device else self._with_edges(edges)
+        return self if edges.device == self.device else self._with_edges(edges, self.relation_ids())
 
     def membership(self) -> "Graph":
         """An edge from each target node to the graph that it belongs to."""
@@ -186,14 +206,14 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor: derived forms are left behind and the ids checked again.
-        return Graph, (self.endpoints().clone(), *self._arguments())
+        return Graph, (self.endpoints().clone(), *self._arguments(), self.relations)
 
     def _arguments(self) -> tuple[int | tuple[int, int], bool]:
         counts = (self._num_src, self._num_dst) if self._is_bipartite else self._num_dst
         return counts, self._shared_ids
 
-    def _with_edges(self, edges: Tensor) -> "Graph":
-        return Graph(edges, *self._arguments())
+    def _with_edges(self, edges: Tensor, relations: Tensor | None) -> "Graph":
+        return Graph(edges, *self._arguments(), relations)
 
     # What follows is for graphnn's operators. Kernels trust these tensors: never write to them.
 
@@ -210,6 +230,10 @@ class Graph:
         """The graph's own [2, E] ids."""
         return self._edges
 
+    def relation_ids(self) -> Tensor | None:
+        """The graph's own [E] relations."""
+        return self._relations
+
     def csr(self) -> Csr:
         """The edges grouped by target."""
         return self.derive("csr", lambda: self._sort(by=1))
@@ -220,7 +244,7 @@ class Graph:
 
     def incidence(self) -> "Graph":
         """The graph from each edge to its target: reducing over it reduces edge data."""
-        return _Incidence(self)
+        return views.Incidence(self)
 
     def lookup(self) -> Tensor | None:
         """Each target's only source, if the graph is known to give each exactly one."""
@@ -251,138 +275,6 @@ class Graph:
         return sort_by_row(self.endpoints(), by, self._num_dst if by else self._num_src)
 
 
-class _View(Graph):
-    """A graph defined by another, which stores its forms so that the two make no cycle."""
-
-    step: str
-
-    def __init__(self, parent: Graph) -> None:
-        self._parent, self._device = parent, parent._device
-        self._num_src, self._num_dst = parent._num_src, parent._num_dst
-        self._is_bipartite, self._shared_ids = parent._is_bipartite, parent._shared_ids
-        if is_tracing() or parent._forms is None:
-            self._forms = None
-        else:
-            self._forms = parent._forms.setdefault(self.step, {})
-
-    def endpoints(self) -> Tensor:
-        return self.derive("endpoints", self._list_edges)
-
-    def key(self) -> Key:
-        edges, num_src, num_dst, shared_ids, steps = self._parent.key()
-        return edges, num_src, num_dst, shared_ids, steps + self.step
-
-    def membership(self) -> Graph:
-        return super().membership() if self._is_bipartite else self._parent.membership()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._with_edges(self.endpoints()).__reduce__()
-
-    def _with_edges(self, edges: Tensor) -> Graph:
-        # By way of the parent, so that a view of a batch stays a batch.
-        return super()._with_edges(edges) if self._is_bipartite else self._parent._with_edges(edges)
-
-    def _list_edges(self) -> Tensor:
-        raise NotImplementedError
-
-
-class _Reversed(_View):
-    step = "r"
-
-    def __init__(self, parent: Graph) -> None:
-        super().__init__(parent)
-        self._num_src, self._num_dst = parent._num_dst, parent._num_src
-
-    @property
-    def num_edges(self) -> int:
-        return self._parent.num_edges
-
-    def reversed(self) -> Graph:
-        return self._parent
-
-    def lookup(self) -> Tensor | None:
-        return self._parent.targets() if isinstance(self._parent, _Incidence) else None
-
-    def _list_edges(self) -> Tensor:
-        return self._parent.endpoints().flip(0)
-
-    def _sort(self, by: int) -> Csr:
-        return self._parent._sort(1 - by)
-
-
-class _Loopless(_View):
-    step = "n"
-    _traced_edges: Tensor | None = None
-
-    def endpoints(self) -> Tensor:
-        if self._forms is not None and not is_tracing():
-            return super().endpoints()
-        if self._traced_edges is None:
-            self._traced_edges = self._list_edges()
-        return self._traced_edges
-
-    def key(self) -> Key:
-        # How many edges remain depends on the ids. Once a trace has asked, its operators must
-        # all refer to that one answer.
-        if self._traced_edges is None:
-            return super().key()
-        return self._traced_edges, self._num_src, self._num_dst, self._shared_ids, ""
-
-    def _list_edges(self) -> Tensor:
-        edges = self._parent.endpoints()
-        is_kept = edges[0] != edges[1]
-        if not is_tracing() and is_kept.all():
-            return edges
-        kept = is_kept.nonzero().squeeze(1)
-        return torch.stack([edges[0].index_select(0, kept), edges[1].index_select(0, kept)])
-
-
-class _SelfLooped(_View):
-    step = "l"
-
-    def _sort(self, by: int) -> Csr:
-        if self.device.type != "cpu":
-            return super()._sort(by)
-        # Straight from the original edges, so that most layers never list these.
-        drops_loops = isinstance(self._parent, _Loopless)
-        original = self._parent._parent if isinstance(self._parent, _Loopless) else self._parent
-        counts = self._num_src, self._num_dst
-        return sort_by_row(original.endpoints(), by, counts[by], drops_loops, min(counts))
-
-    def _list_edges(self) -> Tensor:
-        edges = self._parent.endpoints()
-        nodes = torch.arange(
-            min(self._num_src, self._num_dst), dtype=edges.dtype, device=edges.device
-        )
-        return torch.cat([edges, nodes.expand(2, -1)], dim=1)
-
-
-class _Incidence(_View):
-    step = "i"
-
-    def __init__(self, parent: Graph) -> None:
-        super().__init__(parent)
-        self._num_src, self._is_bipartite, self._shared_ids = parent.num_edges, True, False
-
-    @property
-    def num_edges(self) -> int:
-        return self._num_src
-
-    def targets(self) -> Tensor:
-        return self._parent.endpoints()[1]
-
-    def segments(self) -> Segments:
-        grouped = self._parent.segments()
-        return self.derive("segments", lambda: grouped._replace(neighbour=grouped.edge))
-
-    def _list_edges(self) -> Tensor:
-        targets = self.targets()
-        return torch.stack(
-            [torch.arange(targets.shape[0], dtype=targets.dtype, device=self.device), targets]
-        )
-
-
-STEPS: dict[str, Callable[[Graph], Graph]] = {
-    view.step: view for view in (_Reversed, _Loopless, _SelfLooped, _Incidence)
-}
 torch.serialization.add_safe_globals([Graph])
+
+from graphnn.graph import views  # noqa: E402  (they subclass Graph)

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from graphnn.graph.checks import as_edge_tensor, without_transforms
-from graphnn.graph.graph import OWNERS, STEPS, Graph
+from graphnn.graph.graph import OWNERS, Graph
+from graphnn.graph.views import STEPS
 from graphnn.runtime.modes import is_tracing, outside_modes
 
 # An entry lasts as long as the caller's tensor.
@@ -28,7 +29,7 @@ def as_graph(
     seen_edges, graphs = _SEEN.get(edges, (None, {}))
     with outside_modes():
         # Compare values: a version counter misses writes made through NumPy or `.data`.
-        if seen_edges is None or not _is_same(seen_edges, edges):
+        if seen_edges is None or not is_same(seen_edges, edges):
             seen_edges, graphs = _SEEN[edges] = edges.clone(), {}
     if sizes not in graphs:
         if len(graphs) > 3:
@@ -52,7 +53,7 @@ def from_key(edges: Tensor, num_src: int, num_dst: int, shared_ids: bool, steps:
     return graph
 
 
-def _is_same(seen: Tensor, edges: Tensor) -> bool:
+def is_same(seen: Tensor, edges: Tensor) -> bool:
     if seen.shape != edges.shape or seen.device != edges.device or edges.is_meta:
         return False
     if edges.is_cpu:  # NumPy compares several times faster

@@ -33,7 +33,10 @@ class Operator(ABC):
     rows: str = ""
     """Per argument, a row for each (s)ource, (d)estination or (e)dge; (p)lus has d or one row."""
     per_head: tuple[bool, ...] = ()
-    """Which arguments have a row per node or edge; `vmap` folds its batch into their heads."""
+    """Which arguments have a row per node or edge; `vmap` folds its batch into their heads.
+
+    If this is empty, `vmap` loops.
+    """
 
     def __init__(self) -> None:
         _LIBRARY.define(f"{self.name}({_KEY}, {self.schema}")
@@ -191,6 +194,13 @@ class _Composable(torch.autograd.Function):
     def vmap(
         info: Any, dims: Sequence[int | None], operator: Operator, graph: Graph, *arguments: Any
     ) -> Any:
+        if not operator.per_head:
+            pairs = list(zip(arguments, dims[2:], strict=True))
+            samples = [
+                operator(graph, *(v if dim is None else v.select(dim, at) for v, dim in pairs))
+                for at in range(info.batch_size)
+            ]
+            return torch.stack(samples), 0
         folded, heads = [], None
         for value, dim, per_head in zip(arguments, dims[2:], operator.per_head, strict=True):
             if per_head and value is not None:

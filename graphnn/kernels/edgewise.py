@@ -11,7 +11,7 @@ from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.dropout import reference as dropout_reference
 from graphnn.kernels.dropout.op import drop
 from graphnn.kernels.gather.op import gather_extreme, gather_sum
-from graphnn.kernels.gather.reference import scatter_extreme, scatter_sum
+from graphnn.kernels.gather.reference import first_extreme, scatter_extreme, scatter_sum
 from graphnn.kernels.layout import align, as_head_weights
 from graphnn.runtime.memory import accumulator
 
@@ -46,6 +46,14 @@ class Edgewise:
         if not self.use_kernels:
             return scatter_extreme(values, self.graph.edge_index[1], self.graph.num_dst, sign)
         return gather_extreme(self.graph.incidence(), values, None, sign)[0]
+
+    def winners(self, x: Tensor) -> Tensor:
+        """[num_src, ...] -> [num_dst, ...]: the first edge from the largest source, or -1."""
+        if self.use_kernels:
+            return gather_extreme(self.graph, x, None, 1.0)[1]
+        edges = self.graph.edge_index
+        first = first_extreme(self.from_sources(x), edges[1], self.graph.num_dst, 1.0)
+        return torch.where(first < edges.shape[1], first, -1)
 
     def softmax(self, scores: Tensor) -> Tensor:
         """[E, ...] -> weights in the accumulator's type, which sum to 1 at each target.

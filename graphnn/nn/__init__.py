@@ -1,23 +1,93 @@
 """Layers. Each is a graph, a message and a reduction."""
 
+from graphnn.nn.activations import LeakyThresholdedReLU, Swish, ThresholdedReLU
+from graphnn.nn.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from graphnn.nn.conv import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
 from graphnn.nn.dropout import Dropout
 from graphnn.nn.gat import GATConv, GATv2Conv
 from graphnn.nn.gcn import GCNConv
 from graphnn.nn.gin import GINConv, GINEConv
+from graphnn.nn.linear import Linear, SparseLinear
+from graphnn.nn.multihead import MultiheadAttention
 from graphnn.nn.nn_conv import NNConv
+from graphnn.nn.pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+    MaxUnpool1d,
+    MaxUnpool2d,
+    MaxUnpool3d,
+)
+from graphnn.nn.recurrent import GRU, LSTM, RNN
+from graphnn.nn.rgcn import RGCNConv
 from graphnn.nn.sage import SAGEConv
 from graphnn.nn.set2set import Set2Set
+from graphnn.nn.transformer import TransformerDecoderLayer, TransformerEncoderLayer
 from graphnn.nn.transformer_conv import TransformerConv
+from graphnn.nn.upsampling import Upsample
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
     "Dropout",
     "GATConv",
     "GATv2Conv",
     "GCNConv",
     "GINConv",
     "GINEConv",
+    "LeakyThresholdedReLU",
+    "Linear",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
+    "MultiheadAttention",
     "NNConv",
+    "RGCNConv",
     "SAGEConv",
     "Set2Set",
+    "SparseLinear",
+    "Swish",
+    "ThresholdedReLU",
     "TransformerConv",
+    "TransformerDecoderLayer",
+    "TransformerEncoderLayer",
+    "Upsample",
 ]

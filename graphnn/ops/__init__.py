@@ -1,12 +1,17 @@
-"""Message passing: `propagate`, its messages and reductions, and the choice of route."""
+"""Message passing: `propagate`, `sweep`, their messages and reductions, and the choice of route."""
 
 from graphnn.ops import messages
 from graphnn.ops.core import edge_softmax, map_edges, propagate, readout
+from graphnn.ops.edge_data import Matrix
 from graphnn.ops.reductions import Softmax
 from graphnn.ops.routing import backend
+from graphnn.ops.signal import Signal
 from graphnn.ops.sparse_features import SparseFeatures
+from graphnn.ops.sweeping import sweep
 
 __all__ = [
+    "Matrix",
+    "Signal",
     "Softmax",
     "SparseFeatures",
     "backend",
@@ -15,4 +20,5 @@ __all__ = [
     "messages",
     "propagate",
     "readout",
+    "sweep",
 ]

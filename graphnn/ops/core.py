@@ -6,11 +6,24 @@ from typing import Any
 from torch import Tensor
 
 from graphnn.graph import Graph
+from graphnn.graph.stencils import Window
+from graphnn.graph.structured import Band
 from graphnn.kernels.edgewise import Edgewise
-from graphnn.ops import fused, messages
+from graphnn.ops import dense_grids, dense_matrices, fused, layouts, messages
 from graphnn.ops.checks import Operand, check_messages, check_rows, checked_graph
-from graphnn.ops.reductions import Reduction, Softmax, as_reduction, reduce_values, softmax_weights
-from graphnn.ops.routing import use_kernels
+from graphnn.ops.edge_data import EdgeData, Matrix
+from graphnn.ops.layouts import each
+from graphnn.ops.reductions import (
+    SIGNS,
+    Reduction,
+    Softmax,
+    as_reduction,
+    reduce_values,
+    softmax_weights,
+)
+from graphnn.ops.relational import with_relations
+from graphnn.ops.routing import WALK, choice, note, use_kernels
+from graphnn.ops.signal import Signal
 
 Message = Callable[[Any, Any, Any], Any]
 
@@ -20,11 +33,12 @@ def propagate(
     message: Message = messages.copy,
     reduce: Reduction = "sum",
     *,
-    src: Operand = None,
-    dst: Operand = None,
-    edge: Operand = None,
+    src: Operand | Signal = None,
+    dst: Operand | Signal = None,
+    edge: Operand | EdgeData = None,
     plus: Tensor | None = None,
-) -> Tensor:
+    node_dim: int = 0,
+) -> Any:
     """out[i] = plus[i] + reduce over edges e = (j, i) of message(src[j], dst[i], edge[e])
 
     Args:
@@ -34,16 +48,115 @@ def propagate(
             message returns `(score, value)`. A node without messages gets zeros.
         src, dst, edge: tensors, or tuples of them, with num_src, num_dst and E rows.
         plus: a bias or a node's own term, shaped like the result or like one row of it.
+        node_dim: the axis of `src`, `dst` and the result that has the nodes. The message still
+            gets rows. If it is not 0, `plus` broadcasts against the result.
+
+    On a graph between grids, `src` and `dst` may be `Signal`s, and `plus` a bias per channel.
+    `edge` may be a `Matrix`.
 
     Returns:
-        A tensor of shape [num_dst, ...], with the messages' dtype.
+        A tensor of shape [num_dst, ...], with the messages' dtype; a `Signal` for a `Signal`.
     """
     reduce = as_reduction(reduce)
-    steps = _steps(checked_graph(graph, src, dst, edge))
-    if steps.use_kernels:
-        out = fused.propagate(steps.graph, message, reduce, src, dst, edge, plus)
+    if isinstance(src, Signal):
+        return _on_signals(graph, message, reduce, src, dst, edge, plus)
+    if node_dim:
+        return _on_axis(graph, message, reduce, src, dst, edge, plus, node_dim)
+    if type(graph) is Band and graph.is_pairing and choice.name != "reference":
+        out = _on_pairs(graph, message, reduce, src, dst, edge, plus)
         if out is not None:
             return out
+    elif choice.name == "auto" and isinstance(graph, Band | Window):
+        out = _dense_on_rows(graph, message, reduce, src, dst, edge, plus)
+        if out is not None:
+            note(graph, message, reduce, "dense")
+            return out
+    return _on_rows(graph, message, reduce, src, dst, edge, plus)
+
+
+def _on_signals(
+    graph: Any, message: Message, reduce: Reduction,
+    src: Signal, dst: Any, edge: Any, plus: Tensor | None,
+) -> Signal:  # fmt: skip
+    grid = layouts.target_grid(graph, src, dst)
+    if choice.name == "auto" and dst is None:
+        out = dense_grids.propagate(graph, message, reduce, src, edge, plus)
+        if out is not None:
+            note(graph, message, reduce, "dense")
+            return out
+    x, dst = src.rows(), dst.rows() if isinstance(dst, Signal) else dst
+    plus = None if plus is None else plus.expand(x.shape[1], -1)
+    rows = _on_rows(graph, message, reduce, x, dst, edge, plus)
+    if rows.dim() != 3 or rows.shape[1] != x.shape[1]:
+        raise ValueError(f"on a Signal, a message is [E, B, C], not [E, *{list(rows.shape[1:])}]")
+    return Signal.from_rows(grid, rows.to(x.dtype) if isinstance(edge, EdgeData) else rows)
+
+
+def _on_axis(
+    graph: Any, message: Message, reduce: Reduction,
+    src: Any, dst: Any, edge: Any, plus: Tensor | None, node_dim: int,
+) -> Tensor:  # fmt: skip
+    is_dense = choice.name == "auto" or (
+        choice.name == WALK and node_dim == -1 and type(edge) is Matrix
+    )
+    if is_dense and isinstance(graph, Graph):
+        out = dense_matrices.propagate(graph, message, reduce, src, dst, edge, plus, node_dim)
+        if out is not None:
+            note(graph, message, reduce, "dense")
+            return out
+    src, dst = layouts.nodes_to_front(src, node_dim), layouts.nodes_to_front(dst, node_dim)
+    out = layouts.nodes_to_axis(_on_rows(graph, message, reduce, src, dst, edge, None), node_dim)
+    return out if plus is None else out + plus.to(out.dtype)
+
+
+def _dense_on_rows(
+    graph: Band | Window, message: Message, reduce: Reduction,
+    src: Any, dst: Any, edge: Any, plus: Tensor | None,
+) -> Tensor | None:  # fmt: skip
+    checked_graph(graph, src, dst, None if isinstance(edge, EdgeData) else edge)
+    if isinstance(graph, Band):
+        out = dense_matrices.propagate(graph, message, reduce, src, dst, edge, None, 0)
+    else:
+        out = dense_grids.convolve_rows(graph, message, reduce, src, edge)
+    return None if out is None else fused.add(graph, out, plus)
+
+
+def _on_pairs(
+    graph: Band, message: Message, reduce: Reduction,
+    src: Any, dst: Any, edge: Any, plus: Tensor | None,
+) -> Tensor | None:  # fmt: skip
+    """Where node i has just one edge, from source i, the nodes' rows are the edges' rows."""
+    if isinstance(reduce, Softmax) or isinstance(message, messages.Relational):
+        return None
+    if isinstance(edge, EdgeData) or not callable(message):
+        return None
+    checked_graph(graph, src, dst, edge)
+    values = message(src, dst, edge)
+    check_messages(graph, values, "the message")
+    note(graph, message, reduce, "edgewise")
+    return values.clone() if plus is None else fused.add(graph, values, plus)
+
+
+def _on_rows(
+    graph: Any, message: Message, reduce: Reduction,
+    src: Any, dst: Any, edge: Any, plus: Tensor | None,
+) -> Tensor:  # fmt: skip
+    shown = graph = checked_graph(graph, src, dst, None)
+    if isinstance(edge, EdgeData):
+        graph, edge = layouts.listed(graph, message, src, edge)
+    elif isinstance(message, messages.Relational):
+        edge = with_relations(graph, edge, message.matrices().shape[0])
+    if edge is not None:
+        check_rows(graph, edge, "edge", graph.num_edges, "edges")
+    if choice.name == WALK and reduce in SIGNS:
+        reduce = "sum"
+    steps = _steps(graph)
+    if steps.use_kernels:
+        out = fused.propagate(graph, message, reduce, src, dst, edge, plus)
+        if out is not None:
+            note(shown, message, reduce, "fused")
+            return out
+    note(shown, message, reduce, "edgewise")
     values = _send(steps, message, src, dst, edge)
     if isinstance(reduce, Softmax):
         if not isinstance(values, tuple) or len(values) != 2:
@@ -111,10 +224,4 @@ def _steps(graph: Graph) -> Edgewise:
 def _send(steps: Edgewise, message: Message, src: Operand, dst: Operand, edge: Operand) -> Any:
     if not callable(message):
         raise TypeError(f"the message must be a function of (src, dst, edge), not {message!r}")
-    return message(_each(steps.from_sources, src), _each(steps.from_targets, dst), edge)
-
-
-def _each(function: Callable[[Tensor], Tensor], operand: Operand) -> Operand:
-    if isinstance(operand, tuple):
-        return tuple(_each(function, item) for item in operand)
-    return None if operand is None else function(operand)
+    return message(each(steps.from_sources, src), each(steps.from_targets, dst), edge)

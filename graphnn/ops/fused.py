@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from graphnn.graph import Graph
 from graphnn.kernels.attention.op import attention
@@ -18,13 +19,13 @@ from graphnn.kernels.edge_dot.op import edge_dot
 from graphnn.kernels.edgewise import Edgewise
 from graphnn.kernels.gather.op import gather_extreme, gather_sum
 from graphnn.kernels.layout import as_head_weights
+from graphnn.kernels.relation.op import relation_product
 from graphnn.ops import messages
 from graphnn.ops.checks import check_device, check_plus
 from graphnn.ops.degree import degree_power
-from graphnn.ops.projection import project
-from graphnn.ops.reductions import SIGNS, Reduction, Softmax
-from graphnn.runtime.memory import accumulator
-from graphnn.runtime.modes import is_plain_eager, is_transforming
+from graphnn.ops.reductions import SIGNS, Reduction, Softmax, softmax_weights
+from graphnn.runtime.memory import accumulator, reshaped
+from graphnn.runtime.modes import is_transforming
 
 
 def propagate(
@@ -37,6 +38,8 @@ def propagate(
     plus: Tensor | None,
 ) -> Tensor | None:
     if isinstance(reduce, Softmax):
+        if type(message) is messages.MaskedAttention:
+            return _attend_masked(graph, message, reduce, src, dst, edge, plus)
         is_known = type(message) in _ATTENTIONS
         return _attend(graph, message, reduce, src, dst, edge, plus) if is_known else None
     if message is messages.copy and _is_float(src):
@@ -46,8 +49,8 @@ def propagate(
         return _gather(graph, reduce, x, edge, None, None, plus)
     if message is messages.normalized:
         return _normalized(graph, reduce, src, dst, edge, plus)
-    if type(message) is messages.Relational and reduce not in SIGNS:
-        return _relational(graph, reduce, src, edge, message.weight, plus)
+    if type(message) in (messages.Relational, messages.Filter) and reduce not in SIGNS:
+        return _relational(graph, reduce, src, edge, message.matrices(), plus)
     return None
 
 
@@ -121,35 +124,65 @@ def _normalized(
 
 
 def _relational(
-    graph: Graph, reduce: str, x: Any, relation: Any, weight: Tensor, plus: Tensor | None
+    graph: Graph, reduce: str, x: Any, edge: Any, weight: Tensor, plus: Tensor | None
 ) -> Tensor | None:
-    """Sum the sources per target and relation, then apply all the matrices in one product."""
-    if not (is_plain_eager() and _is_float(x) and x.dim() == 2 and isinstance(relation, Tensor)):
+    relations, scale = edge if isinstance(edge, tuple) else (edge, None)
+    if not (_is_float(x) and x.dim() > 1 and _is_float(weight)):
         return None
-    count, width_in, width_out = weight.shape
-    slots = graph.num_dst * count
-    if (
-        relation.dim() != 1
-        or relation.dtype not in (torch.int32, torch.int64)
-        or x.shape[1] != width_in
-    ):
+    if scale is not None and not (_is_float(scale) and scale.dim() == 1 and _is_constant(scale)):
         return None
-    # The sums must be smaller than a matrix per edge, which is what they replace.
-    if not 0 < slots <= min(graph.num_edges * width_out, 2**30):
+    if torch.is_autocast_enabled(x.device.type) and torch.float64 not in (x.dtype, weight.dtype):
+        x, weight = (t.to(torch.get_autocast_dtype(x.device.type)) for t in (x, weight))
+    if x.dtype != weight.dtype:
+        raise TypeError(f"the features are {x.dtype}, but the weights are {weight.dtype}")
+    if x.shape[-1] != (width := weight.shape[1] * weight.shape[2]):
+        raise ValueError(f"the weights take {width} channels, not {x.shape[-1]}")
+    check_device(graph, weight, "the weight")
+    scale = None if scale is None else scale.to(accumulator(x.dtype))
+    if reduce == "mean":
+        share = degree_power(graph, -1.0, x.dtype)[graph.endpoints()[1]]
+        scale = share if scale is None else scale * share
+    batch, shape = math.prod(x.shape[1:-1]), (*x.shape[1:-1], weight.shape[1] * weight.shape[3])
+    bias = None
+    if isinstance(plus, Tensor) and plus.shape == shape and not is_transforming():
+        check_device(graph, plus, "plus")
+        bias, plus = plus.to(x.dtype).reshape(batch, shape[-1]), None
+    rows = x.reshape(x.shape[0], batch, width)
+    out = relation_product(graph, rows, weight, relations, scale, bias)
+    return add(graph, out if x.dim() == 3 else reshaped(out, (graph.num_dst, *shape)), plus)
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    """Whether no derivative can be asked for with respect to `tensor`."""
+    if is_transforming():
+        is_wrapped = torch.func.debug_unwrap(tensor) is not tensor
+        return not is_wrapped and forward_ad.unpack_dual(tensor).tangent is None
+    return not tensor.requires_grad
+
+
+def _attend_masked(
+    graph: Graph, message: messages.MaskedAttention, reduce: Softmax,
+    src: Any, query: Any, mask: Any, plus: Tensor | None,
+) -> Tensor | None:  # fmt: skip
+    key, value = messages.as_pair(src)
+    if not (_is_float(key) and _is_float(query) and _is_float(value) and key.dim() > 1):
         return None
-    lowest, highest = torch.aminmax(relation)
-    if lowest < 0 or highest >= count:
-        raise ValueError(
-            f"relations must be from 0 to {count - 1}, not {int(lowest)} to {int(highest)}"
-        )
-    sources, targets = graph.edge_index
-    by_relation = Graph(torch.stack([sources, targets * count + relation]), (graph.num_src, slots))
-    share = (
-        degree_power(graph, -1.0, x.dtype).repeat_interleave(count) if reduce == "mean" else None
-    )
-    sums = gather_sum(by_relation, x, None, None, share, None, None, None)
-    out = project(sums.view(graph.num_dst, count * width_in), weight.flatten(0, 1).T)
-    return add(graph, out, plus)
+    if key.shape[1:] != query.shape[1:] or key.shape[:-1] != value.shape[:-1]:
+        return None
+    heads = key.shape[1:-1]
+    k, q, v = (x.reshape(x.shape[0], heads.numel(), x.shape[-1]) for x in (key, query, value))
+    out = None
+    if mask is None:
+        out = _attend(graph, messages.DotAttention(message.scale), reduce, (k, v), q, None, None)
+    if out is None:  # by way of a score for each edge and head
+        products = map_edges(graph, messages.dot, key, query)
+        assert products is not None
+        scores = message.score(products, key.shape[-1], mask)
+        if scores.shape != products.shape:
+            return None
+        weights = softmax_weights(Edgewise(graph, True), reduce, scores).to(accumulator(v.dtype))
+        out = gather_sum(graph, v, weights.reshape(len(weights), v.shape[1]), *[None] * 5)
+    return add(graph, out.view(graph.num_dst, *value.shape[1:]), plus)
 
 
 def _attend(

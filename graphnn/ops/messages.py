@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from torch.nn.functional import embedding
 
 from graphnn.kernels.attention import scores
 from graphnn.kernels.attention.reference import score_and_value
 from graphnn.kernels.edge_dot import reference
 from graphnn.kernels.layout import align
+from graphnn.kernels.relation.reference import product
 
 __all__ = [
     "AdditiveAttention",
     "DotAttention",
+    "Filter",
     "GATv2Attention",
+    "MaskedAttention",
     "Relational",
     "copy",
     "copy_edge",
@@ -68,14 +70,39 @@ def dot(src: Tensor, dst: Tensor, edge: Any) -> Tensor:
 
 @dataclass(eq=False)
 class Relational:
-    """x_j @ weight[r_e], for x [E, in], relation ids r [E] and weight [R, in, out]."""
+    """w_e * x_j @ weight[r_e], for x [E, ..., in] and weight [R, in, out].
+
+    `edge` is the relations r [E], or the pair (r, w) with weights w [E]; by default it is the
+    graph's own relations. A weight [R, G, in / G, out / G] is block diagonal.
+    """
 
     weight: Tensor
 
-    def __call__(self, src: Tensor, dst: Any, edge: Tensor) -> Tensor:
-        # Unlike that of indexing, the gradient of `embedding` repeats exactly.
-        matrices = embedding(edge, self.weight.flatten(1)).unflatten(1, self.weight.shape[1:])
-        return (src.unsqueeze(1) @ matrices).squeeze(1)
+    def matrices(self) -> Tensor:
+        """[R, G, in / G, out / G]"""
+        if self.weight.dim() not in (3, 4):
+            raise ValueError(f"weight must be [R, in, out], not {list(self.weight.shape)}")
+        return self.weight.unsqueeze(1) if self.weight.dim() == 3 else self.weight
+
+    def __call__(self, src: Tensor, dst: Any, edge: Any) -> Tensor:
+        relations, scale = edge if isinstance(edge, tuple) else (edge, None)
+        out = product(src, relations, self.matrices())
+        return out if scale is None else weighted(out, None, scale).to(out.dtype)
+
+
+@dataclass(eq=False)
+class Filter(Relational):
+    """`Relational`, with a convolution's weight [out, in / G, *kernel]: a relation per offset.
+
+    If `is_transposed`, the weight is [in, out / G, *kernel].
+    """
+
+    groups: int = 1
+    is_transposed: bool = False
+
+    def matrices(self) -> Tensor:
+        grouped = self.weight.flatten(2).unflatten(0, (self.groups, -1))
+        return grouped.permute(3, 0, 1, 2) if self.is_transposed else grouped.permute(3, 0, 2, 1)
 
 
 class Attention:
@@ -135,3 +162,24 @@ class DotAttention(Attention):
     def operands(self, src: Any) -> tuple[Tensor, Tensor | None, Tensor | None, float]:
         key, value = as_pair(src)
         return value, key, None, key.shape[-1] ** -0.5 if self.scale is None else self.scale
+
+
+@dataclass(eq=False)
+class MaskedAttention:
+    """score = scale * q_i . k_j + m_e, with value v_j; scale is 1 / sqrt(C) if None.
+
+    Shapes: src = (k, v) and dst = q are [E, *heads, C]; the optional edge = m broadcasts against
+    [E, *heads], with the heads aligned at the right.
+    """
+
+    scale: float | None = None
+
+    def __call__(self, src: Any, dst: Tensor, edge: Tensor | None) -> tuple[Tensor, Tensor]:
+        key, value = as_pair(src)
+        return self.score(dot(key, dst, None), key.shape[-1], edge), value
+
+    def score(self, products: Tensor, width: int, mask: Tensor | None) -> Tensor:
+        scores = products * (width**-0.5 if self.scale is None else self.scale)
+        if mask is None:
+            return scores
+        return scores + mask.reshape(len(mask), *[1] * (scores.dim() - mask.dim()), *mask.shape[1:])

@@ -1,40 +1,60 @@
-"""The choice between our kernels and plain torch."""
+"""The choice between torch's dense operators, our kernels and plain gather and scatter."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
 
+from graphnn.graph import Graph
 from graphnn.kernels.devices import VERSIONS
 
 BACKENDS = ("auto", "sparse", "reference")
+WALK = "walk"
+"""The route that `receptive_field` takes: every edge carries a gradient, and nothing else does."""
+
+Observer = Callable[[Graph, Any, Any, str], None]
+"""Takes the graph, message, reduction and route of each call."""
 
 
 class _Choice(threading.local):
     def __init__(self) -> None:
         self.name = "auto"
+        self.observer: Observer | None = None
 
 
-_choice = _Choice()
+choice = _Choice()
 
 
-@contextmanager
-def backend(name: str) -> Iterator[None]:
+def backend(name: str) -> AbstractContextManager[None]:
     """Choose the route for calls made in this thread.
 
-    "sparse" is the Numba and Triton kernels, "reference" is plain torch gather and scatter,
-    and "auto" is the fastest. A device without kernels always takes the reference route.
+    "sparse" is the Numba and Triton kernels, and "reference" is plain torch gather and scatter.
+    "auto" is the fastest, which on an unedited structured graph is torch's dense operator.
+    A device without kernels takes the reference route in their place.
     """
     if name not in BACKENDS:
         raise ValueError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
-    previous, _choice.name = _choice.name, name
+    return choosing("name", name)
+
+
+@contextmanager
+def choosing(field: str, value: Any) -> Iterator[None]:
+    previous = getattr(choice, field)
+    setattr(choice, field, value)
     try:
         yield
     finally:
-        _choice.name = previous
+        setattr(choice, field, previous)
 
 
 def use_kernels(device: torch.device) -> bool:
-    """Whether work on `device` takes the sparse route."""
-    return _choice.name != "reference" and device.type in VERSIONS
+    """Whether work on `device` that is not dense takes the sparse route."""
+    return choice.name != "reference" and device.type in VERSIONS
+
+
+def note(graph: Graph, message: Any, reduce: Any, route: str) -> None:
+    """Tell `explain` about a call. The route is "dense", "fused", "edgewise" or "sweep"."""
+    if choice.observer is not None:
+        choice.observer(graph, message, reduce, route)

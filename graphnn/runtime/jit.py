@@ -18,7 +18,9 @@ from typing import Any
 
 import numba
 import torch
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 from torch import Tensor
@@ -123,6 +125,19 @@ def _take_task(typing_context: Any, block: Any) -> Any:
         )
 
     return types.int64(block), emit
+
+
+@intrinsic(prefer_literal=True)
+def stack(typing_context: Any, element: Any, count: Any) -> Any:
+    """`stack(type, count)`: room for a constant `count` of numbers, until the body returns."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(element.instance_type)
+        room = cgutils.alloca_once(builder, ir.ArrayType(kind, count.literal_value))
+        room.align = 64
+        return builder.bitcast(room, kind.as_pointer())
+
+    return types.CPointer(element.instance_type)(element, count), emit
 
 
 def _unpacker(kinds: tuple) -> Any:

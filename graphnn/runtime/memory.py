@@ -25,6 +25,11 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
     return out
 
 
+def reshaped(fresh: Tensor, shape: Sequence[int]) -> Tensor:
+    """A new result in another shape. Were it a view, changing it in place would cost two copies."""
+    return torch.ops.aten._unsafe_view.default(fresh, shape)
+
+
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The type that sums of `dtype` are kept in: never narrower than 32 bits."""
     return torch.float64 if dtype == torch.float64 else torch.float32

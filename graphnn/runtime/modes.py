@@ -1,12 +1,15 @@
 """Which of torch's tracers and transforms are watching the current call."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+F = TypeVar("F", bound=Callable[..., Any])
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -46,6 +49,29 @@ def outside_modes() -> AbstractContextManager[None]:
 def _leave_modes() -> Iterator[None]:
     with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.no_grad():
         yield
+
+
+def recent(function: F) -> F:
+    """Keep the latest results of `function`, except while tracing, when sizes may be symbols."""
+    cached = lru_cache(maxsize=64)(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return function(*arguments) if is_tracing() else cached(*arguments)
+
+    return call  # type: ignore[return-value]
+
+
+def uncompiled(function: F) -> F:
+    """Have `torch.compile` run `function` eagerly, without importing its machinery before then."""
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
+
+    return call  # type: ignore[return-value]
 
 
 def require(condition: Tensor, message: str) -> None:

@@ -290,6 +290,12 @@ def _strided(builder: Any, tile: Tile, stride: Any) -> list[Any]:
     return [builder.mul(stride, stride.type(part)) for part in range(tile.parts)]
 
 
+def _listed(builder: Any, tile: Tile, table_and_first: Any) -> list[Any]:
+    table, first = (builder.extract_value(table_and_first, at) for at in range(2))
+    table = builder.gep(table, [first])
+    return [builder.load(builder.gep(table, [_I32(part)])) for part in range(tile.parts)]
+
+
 def _access(layout: Callable[..., list[Any]]) -> tuple[Any, Any]:
     """The load and store intrinsics for parts that start where `layout` says."""
 
@@ -303,6 +309,9 @@ def _access(layout: Callable[..., list[Any]]) -> tuple[Any, Any]:
             for at in tile.starts
         ]
 
+    def widened(extent: Any) -> Any:
+        return types.int64 if isinstance(extent, types.Integer) else extent
+
     def read(typing_context: Any, shape: Any, pointer: Any, offset: Any, extent: Any) -> Any:
         tile = shape.instance_type
 
@@ -312,7 +321,7 @@ def _access(layout: Callable[..., list[Any]]) -> tuple[Any, Any]:
                 builder, [_widen(builder, part, pointer.dtype) for part in stored]
             )
 
-        return tile(shape, pointer, types.int64, types.int64), emit
+        return tile(shape, pointer, types.int64, widened(extent)), emit
 
     def write(typing_context: Any, tile: Any, pointer: Any, offset: Any, extent: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -321,7 +330,7 @@ def _access(layout: Callable[..., list[Any]]) -> tuple[Any, Any]:
                 builder.store(_narrow(builder, part, pointer.dtype), at, align=1)
             return context.get_dummy_value()
 
-        return types.none(tile, pointer, types.int64, types.int64), emit
+        return types.none(tile, pointer, types.int64, widened(extent)), emit
 
     return intrinsic(read), intrinsic(write)
 
@@ -335,6 +344,9 @@ any width without masks and without touching memory past the row.
 
 load_rows, store_rows = _access(_strided)
 """`load_rows(tile, pointer, offset, stride)` and `store_rows(value, ...)`: a part per row."""
+
+load_at, store_at = _access(_listed)
+"""`load_at(tile, pointer, offset, (table, first))`: part `p` is `table[first + p]` further on."""
 
 
 @intrinsic

@@ -65,7 +65,13 @@ def run_every_operator(dtype, heads, width, degree, has_options):
     )
     softmax, plus = gnn.Softmax(0.5 * has_options), x if has_options else None
     gather = messages.weighted if has_options else messages.copy
+    relations, share = torch.randint(3, (g.num_edges,)), torch.ones(g.num_edges)
+    by_relation = (relations, share) if has_options else relations
     for out in (
+        *(
+            gnn.propagate(g, messages.Relational(weight), src=x.flatten(1), edge=by_relation)
+            for weight in (rows(3, heads, width, width), rows(3, heads * width, 1, 1))
+        ),
         gnn.propagate(
             g,
             messages.normalized,

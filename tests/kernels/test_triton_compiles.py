@@ -12,6 +12,8 @@ KERNELS = {
     "edge_dot.cuda._edge_dot",
     "attention.cuda._forward",
     "attention.cuda._backward",
+    "relation.cuda._product",
+    "relation.cuda._outer",
     "dropout.cuda._drop",
 }
 

@@ -16,6 +16,12 @@ def scatter_sum(values: Tensor, targets: Tensor, num_dst: int) -> Tensor:
 
 def scatter_extreme(values: Tensor, targets: Tensor, num_dst: int, sign: float) -> Tensor:
     """The max (sign 1) or min (sign -1), or 0 if none. The first of equals gets the gradient."""
+    first = first_extreme(values, targets, num_dst, sign)
+    return torch.cat([values, values.new_zeros((1, *values.shape[1:]))]).gather(0, first)
+
+
+def first_extreme(values: Tensor, targets: Tensor, num_dst: int, sign: float) -> Tensor:
+    """The first edge that attains each max or min, or E if none."""
     shape, count = (num_dst, *values.shape[1:]), values.shape[0]
     column = (count, *[1] * (values.dim() - 1))
     index = targets.view(column).expand_as(values)
@@ -29,5 +35,4 @@ def scatter_extreme(values: Tensor, targets: Tensor, num_dst: int, sign: float) 
         is_nan, order, torch.where(ranks == best[targets], order + count, 2 * count)
     )
     first = order.new_full(shape, 2 * count).scatter_reduce(0, index, order, "amin")
-    first = torch.where(first < count, first, first - count)
-    return torch.cat([values, values.new_zeros((1, *values.shape[1:]))]).gather(0, first)
+    return torch.where(first < count, first, first - count)

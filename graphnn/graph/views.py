@@ -1,0 +1,156 @@
+"""Graphs derived from another: reversed, with or without self-loops, and from its edges."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphnn.graph.csr import Csr, Segments, sort_by_row
+from graphnn.graph.graph import Graph, Key
+from graphnn.runtime.modes import is_tracing
+
+
+class View(Graph):
+    """A graph defined by another, which stores its forms so that the two make no cycle."""
+
+    step: str
+
+    def __init__(self, parent: Graph) -> None:
+        self._parent, self._device = parent, parent._device
+        self._num_src, self._num_dst = parent._num_src, parent._num_dst
+        self._is_bipartite, self._shared_ids = parent._is_bipartite, parent._shared_ids
+        if is_tracing() or parent._forms is None:
+            self._forms = None
+        else:
+            self._forms = parent._forms.setdefault(self.step, {})
+
+    def endpoints(self) -> Tensor:
+        return self.derive("endpoints", self._list_edges)
+
+    def key(self) -> Key:
+        edges, num_src, num_dst, shared_ids, steps = self._parent.key()
+        return edges, num_src, num_dst, shared_ids, steps + self.step
+
+    def membership(self) -> Graph:
+        return super().membership() if self._is_bipartite else self._parent.membership()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._with_edges(self.endpoints(), self.relation_ids()).__reduce__()
+
+    def _with_edges(self, edges: Tensor, relations: Tensor | None) -> Graph:
+        # By way of the parent, so that a view of a batch stays a batch.
+        return (super() if self._is_bipartite else self._parent)._with_edges(edges, relations)
+
+    def _list_edges(self) -> Tensor:
+        raise NotImplementedError
+
+
+class Reversed(View):
+    step = "r"
+
+    def __init__(self, parent: Graph) -> None:
+        super().__init__(parent)
+        self._num_src, self._num_dst = parent._num_dst, parent._num_src
+
+    @property
+    def num_edges(self) -> int:
+        return self._parent.num_edges
+
+    def reversed(self) -> Graph:
+        return self._parent
+
+    def relation_ids(self) -> Tensor | None:
+        return self._parent.relation_ids()
+
+    def lookup(self) -> Tensor | None:
+        return self._parent.targets() if isinstance(self._parent, Incidence) else None
+
+    def _list_edges(self) -> Tensor:
+        return self._parent.endpoints().flip(0)
+
+    def _sort(self, by: int) -> Csr:
+        return self._parent._sort(1 - by)
+
+
+class Loopless(View):
+    step = "n"
+    _traced_edges: Tensor | None = None
+
+    def endpoints(self) -> Tensor:
+        if self._forms is not None and not is_tracing():
+            return super().endpoints()
+        if self._traced_edges is None:
+            self._traced_edges = self._list_edges()
+        return self._traced_edges
+
+    def relation_ids(self) -> Tensor | None:
+        ids = self._parent.relation_ids()
+        if ids is None:
+            return None
+        return self.derive("relation_ids", lambda: ids[self._parent.loops()[0]])
+
+    def key(self) -> Key:
+        # How many edges remain depends on the ids. Once a trace has asked, its operators must
+        # all refer to that one answer.
+        if self._traced_edges is None:
+            return super().key()
+        return self._traced_edges, self._num_src, self._num_dst, self._shared_ids, ""
+
+    def _list_edges(self) -> Tensor:
+        edges = self._parent.endpoints()
+        is_kept = edges[0] != edges[1]
+        if not is_tracing() and is_kept.all():
+            return edges
+        kept = is_kept.nonzero().squeeze(1)
+        return torch.stack([edges[0].index_select(0, kept), edges[1].index_select(0, kept)])
+
+
+class SelfLooped(View):
+    step = "l"
+
+    def _sort(self, by: int) -> Csr:
+        if self.device.type != "cpu":
+            return super()._sort(by)
+        # Straight from the original edges, so that most layers never list these.
+        drops_loops = isinstance(self._parent, Loopless)
+        original = self._parent._parent if isinstance(self._parent, Loopless) else self._parent
+        counts = self._num_src, self._num_dst
+        return sort_by_row(original.endpoints(), by, counts[by], drops_loops, min(counts))
+
+    def _list_edges(self) -> Tensor:
+        edges = self._parent.endpoints()
+        nodes = torch.arange(
+            min(self._num_src, self._num_dst), dtype=edges.dtype, device=edges.device
+        )
+        return torch.cat([edges, nodes.expand(2, -1)], dim=1)
+
+
+class Incidence(View):
+    step = "i"
+
+    def __init__(self, parent: Graph) -> None:
+        super().__init__(parent)
+        self._num_src, self._is_bipartite, self._shared_ids = parent.num_edges, True, False
+
+    @property
+    def num_edges(self) -> int:
+        return self._num_src
+
+    def targets(self) -> Tensor:
+        return self._parent.endpoints()[1]
+
+    def segments(self) -> Segments:
+        grouped = self._parent.segments()
+        return self.derive("segments", lambda: grouped._replace(neighbour=grouped.edge))
+
+    def _list_edges(self) -> Tensor:
+        targets = self.targets()
+        return torch.stack(
+            [torch.arange(targets.shape[0], dtype=targets.dtype, device=self.device), targets]
+        )
+
+
+STEPS: dict[str, Callable[[Graph], Graph]] = {
+    view.step: view for view in (Reversed, Loopless, SelfLooped, Incidence)
+}

@@ -1,0 +1,88 @@
+"""What each layer of a model is, and the route that it takes."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import Module
+
+from graphnn.graph import Graph
+from graphnn.graph.levels import Packed
+from graphnn.graph.stencils import grids_of
+from graphnn.graph.structured import Band, Structured
+from graphnn.inspection.watching import watching
+from graphnn.ops import Softmax
+from graphnn.ops.routing import choice, choosing, use_kernels
+
+
+class Step(NamedTuple):
+    """One round of message passing. A module that passes none has just its `layer` and `why`."""
+
+    layer: str
+    graph: str
+    message: str
+    reduction: str
+    route: str
+    why: str
+
+
+class Explanation(tuple[Step, ...]):
+    """The steps of a call in order. It prints as a table."""
+
+    def __repr__(self) -> str:
+        rows = [Step(*Step._fields), *self]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
+    """The graph, message, reduction and route of each layer in `model(*inputs, **options)`.
+
+    The model runs once, in evaluation mode and without gradients, and is left as it was. It may
+    also be a function.
+    """
+    steps: list[Step] = []
+    running = [(getattr(model, "__name__", "model"), 0)]
+
+    def enter(name: str, module: Module, arguments: Any) -> None:
+        kind = type(module).__name__
+        running.append((f"{name} ({kind})" if name else kind, len(steps)))
+
+    def leave(name: str, module: Module, out: Any) -> None:
+        label, first = running.pop()
+        is_leaf = next(module.children(), None) is None
+        if len(steps) == first and is_leaf:
+            steps.append(Step(label, "", "", "", "", "plain torch, with no message passing"))
+
+    def observe(graph: Graph, message: Any, reduce: Any, route: str) -> None:
+        name = getattr(message, "__name__", type(message).__name__).strip("_")
+        reduction = "softmax" if isinstance(reduce, Softmax) else reduce or "the step's own"
+        steps.append(Step(running[-1][0], repr(graph), name, reduction, *_route(graph, route)))
+
+    with watching(model, enter, leave), choosing("observer", observe), torch.no_grad():
+        model(*inputs, **options)
+    return Explanation(steps)
+
+
+def _route(graph: Graph, route: str) -> tuple[str, str]:
+    grids = grids_of(graph)
+    if isinstance(graph, Band):
+        is_unedited = graph.is_complete or graph.is_causal or graph.is_chain
+    else:
+        is_edited = grids is None or grids[0].is_masked or any(grids[0].wrap)
+        is_unedited = isinstance(graph, Packed) or not is_edited
+    if route == "dense":
+        is_masked = not isinstance(graph, Structured) or (grids is not None and grids[0].is_masked)
+        if is_unedited or (grids is not None and not is_masked):
+            return "dense", "torch has an operator for this graph"
+        return "dense", "so many edges are present that torch's operator costs less"
+    how = {
+        "fused": "one fused kernel",
+        "edgewise": "the message runs as written, with a row per edge",
+        "sweep": "swept level by level",
+    }[route]
+    taken = "sparse" if use_kernels(graph.device) else "reference"
+    if choice.name != "auto":
+        return taken, f"backend {choice.name!r} was chosen; {how}"
+    if taken == "reference":
+        return taken, f"there are no kernels for {graph.device.type}"
+    return taken, f"no dense operator {'does this' if is_unedited else 'would cost less'}; {how}"

@@ -1,0 +1,1 @@
+"""Gathers the sources, multiplies them by the matrix of their relation, and sums."""

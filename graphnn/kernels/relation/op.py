@@ -1,0 +1,124 @@
+"""The per-relation product and its weight gradient, which are each other's derivatives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from graphnn.graph import Graph
+from graphnn.graph.relations import group_by_relation
+from graphnn.kernels.base import Gradients, Operator
+from graphnn.kernels.devices import version
+from graphnn.kernels.gather.op import product_rule
+from graphnn.kernels.linear.op import sum_rows
+from graphnn.runtime.memory import accumulator, empty
+
+
+class RelationProduct(Operator):
+    """out[i, b] = bias[b] + sum over e = (j, i) of scale[e] * x[j, b] @ weight[relations[e]]
+
+    Shapes: x [num_src, B, G K]; weight [R, G, K, M], a matrix for each of G groups of columns;
+    relations and the constant scale [E]; bias [B, G M]; out [num_dst, B, G M]. The scale has the
+    accumulator's type. It and the bias are optional.
+    """
+
+    name = "relation_product"
+    schema = "Tensor x, Tensor weight, Tensor relations, Tensor? scale, Tensor? bias) -> Tensor"
+    rows = "s-ee"
+
+    def fake(self, graph: Graph, *arguments: Any) -> Tensor:
+        x, weight = arguments[:2]
+        return x.new_empty((graph.num_dst, x.shape[1], weight.shape[1] * weight.shape[3]))
+
+    def forward(self, graph: Graph, *arguments: Any) -> Tensor:
+        x, weight, relations, scale, bias = arguments
+        count, parts, inner, width = weight.shape
+        if x.shape[2] != parts * inner:
+            raise ValueError(f"{self.name} was traced for width {parts * inner}, not {x.shape[2]}")
+        wide = accumulator(x.dtype)
+        out = empty((graph.num_dst, x.shape[1], parts * width), wide, x.device)
+        out = out.zero_() if bias is None else out.copy_(bias)
+        groups = group_by_relation(graph, relations, count, max(x.shape[1], 1))
+        if out.numel() and x.numel() and relations.numel():
+            version("relation", x).product(groups, scale, x.to(wide), weight.to(wide), out)
+        return out.to(x.dtype)
+
+    def saved(
+        self, arguments: Sequence[Any], results: Any, needed: Sequence[bool]
+    ) -> Sequence[Any]:
+        x, weight, relations, scale, _ = arguments
+        count, parts = weight.shape[:2]
+        return (
+            x if needed[1] else None,
+            weight if needed[0] else None,
+            relations,
+            scale,
+            count,
+            parts,
+        )
+
+    def backward(
+        self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]
+    ) -> Gradients:
+        x, weight, relations, scale, count, parts = saved
+        grad_x = grad_weight = grad_bias = None
+        grad = grad.contiguous()
+        if needed[0]:
+            grad_x = relation_product(graph.reversed(), grad, weight.mT, relations, scale, None)
+        if needed[1]:
+            grad_weight = relation_outer(graph, x, grad, relations, scale, count, parts)
+        if needed[4]:
+            grad_bias = sum_rows(grad)
+        return grad_x, grad_weight, None, None, grad_bias
+
+    def jvp(self, graph: Graph, saved: Sequence[Any], tangents: Gradients) -> Tensor:
+        x, weight, *constants = saved[:4]
+        return product_rule(
+            lambda a, b: relation_product(graph, a, b, *constants, None), (x, weight), tangents
+        )
+
+
+class RelationOuter(Operator):
+    """out[r] = sum over e = (j, i) of relation r, and over b, of scale[e] * x[j, b].T @ y[i, b]
+
+    Shapes as for `RelationProduct`, with y like its result and out like its weight.
+    """
+
+    name = "relation_outer"
+    schema = (
+        "Tensor x, Tensor y, Tensor relations, Tensor? scale, SymInt count, SymInt parts) -> Tensor"
+    )
+    rows = "sdee"
+
+    def fake(self, graph: Graph, *arguments: Any) -> Tensor:
+        x, y, _, _, count, parts = arguments
+        return x.new_empty((count, parts, x.shape[2] // parts, y.shape[2] // parts))
+
+    def forward(self, graph: Graph, *arguments: Any) -> Tensor:
+        x, y, relations, scale, count, parts = arguments
+        if x.shape[1] != y.shape[1]:
+            raise ValueError(f"{self.name} needs equal batches, not {x.shape[1]} and {y.shape[1]}")
+        if not (x.numel() and y.numel() and relations.numel()):
+            return self.fake(graph, *arguments).zero_()
+        shape, wide = (count, parts, x.shape[2] // parts, y.shape[2] // parts), accumulator(x.dtype)
+        groups = group_by_relation(graph, relations, count, x.shape[1])
+        out = version("relation", x).outer(groups, scale, x.to(wide), y.to(wide), shape)
+        return out.to(x.dtype).contiguous()
+
+    def backward(
+        self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]
+    ) -> Gradients:
+        x, y, *constants = saved[:4]
+        return (
+            relation_product(graph.reversed(), y, grad.mT, *constants, None) if needed[0] else None,
+            relation_product(graph, x, grad, *constants, None) if needed[1] else None,
+            *[None] * 4,
+        )
+
+    def jvp(self, graph: Graph, saved: Sequence[Any], tangents: Gradients) -> Tensor:
+        x, y, *constants = saved
+        return product_rule(lambda a, b: relation_outer(graph, a, b, *constants), (x, y), tangents)
+
+
+relation_product = RelationProduct()
+relation_outer = RelationOuter()

@@ -1,0 +1,1 @@
+"""Moves features between images, which keep channels apart, and a row for each node."""

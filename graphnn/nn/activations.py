@@ -1,0 +1,49 @@
+"""Activations that torch lacks. Each is pointwise, so it takes a tensor or a `Signal`."""
+
+from typing import Any
+
+import torch
+
+
+class ThresholdedReLU(torch.nn.Module):
+    """y = max(0, x - threshold)"""
+
+    def __init__(self, threshold: float = 1.0) -> None:
+        super().__init__()
+        self.threshold = threshold
+
+    def forward(self, x: Any) -> Any:
+        return torch.relu(x - self.threshold)
+
+    def extra_repr(self) -> str:
+        return f"threshold={self.threshold}"
+
+
+class LeakyThresholdedReLU(torch.nn.Module):
+    """y = x - threshold above the threshold, and negative_slope * (x - threshold) below it"""
+
+    def __init__(self, threshold: float = 1.0, negative_slope: float = 0.01) -> None:
+        super().__init__()
+        self.threshold, self.negative_slope = threshold, negative_slope
+
+    def forward(self, x: Any) -> Any:
+        return torch.nn.functional.leaky_relu(x - self.threshold, self.negative_slope)
+
+    def extra_repr(self) -> str:
+        return f"threshold={self.threshold}, negative_slope={self.negative_slope}"
+
+
+class Swish(torch.nn.Module):
+    """y = x * sigmoid(beta * x), where beta is a parameter if `learnable`"""
+
+    def __init__(self, beta: float = 1.0, learnable: bool = False) -> None:
+        super().__init__()
+        self.beta = torch.nn.Parameter(torch.tensor(float(beta))) if learnable else beta
+
+    def forward(self, x: Any) -> Any:
+        if not isinstance(self.beta, torch.Tensor) and self.beta == 1:
+            return torch.nn.functional.silu(x)
+        return x * torch.sigmoid(x * self.beta)
+
+    def extra_repr(self) -> str:
+        return "learnable=True" if isinstance(self.beta, torch.Tensor) else f"beta={self.beta}"

@@ -1,0 +1,59 @@
+"""The relations of edges, and reductions within each, as in a relational GCN."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphnn.graph import Graph
+from graphnn.graph.checks import as_ids, check_relations
+from graphnn.graph.relations import relation_degree
+from graphnn.ops.checks import check_rows
+from graphnn.ops.routing import use_kernels
+from graphnn.runtime.memory import accumulator
+from graphnn.runtime.modes import is_tracing
+
+
+def relations_of(graph: Graph, given: Tensor | None) -> Tensor:
+    """The `given` relation of each edge, or else the graph's own."""
+    if given is not None:
+        check_rows(graph, given, "the relations", graph.num_edges, "edges")
+        ids = as_ids(given, "relations")
+        return ids if ids.dtype in (torch.int32, torch.int64) else ids.int()
+    if (own := graph.relation_ids()) is None:
+        raise ValueError(f"the edges of {graph} have no relations; see Graph(..., relations=)")
+    return own
+
+
+def checked_relations(relations: Tensor, count: int) -> Tensor:
+    if not is_tracing():
+        check_relations(torch.func.debug_unwrap(relations), count)
+    return relations
+
+
+def with_relations(graph: Graph, edge: Any, count: int) -> Any:
+    """The `edge` operand of a `Relational` message, with its relations found and checked."""
+    given, *scale = edge if isinstance(edge, tuple) else (edge,)
+    relations = relations_of(graph, given)
+    if not use_kernels(graph.device):  # the kernels check as they sort
+        checked_relations(relations, count)
+    return (relations, *scale) if scale else relations
+
+
+def relation_means(graph: Graph, relations: Tensor, count: int, dtype: torch.dtype) -> Tensor:
+    """[E]: the weights that average the edges of each relation at each target."""
+    return relation_degree(graph, relations, count).to(accumulator(dtype)).reciprocal()
+
+
+def by_relation(graph: Graph, relations: Tensor, count: int) -> tuple[Graph, Graph]:
+    """The edges led to a node for each target and relation, and those nodes led to the targets."""
+    sources, targets = graph.edge_index
+    pairs, pair = (targets * count + checked_relations(relations, count)).unique(
+        return_inverse=True
+    )
+    size = pairs.shape[0]
+    onward = torch.stack([torch.arange(size, device=graph.device), pairs // count])
+    return (
+        Graph(torch.stack([sources, pair]), (graph.num_src, size)),
+        Graph(onward, (size, graph.num_dst), relations=pairs % count),
+    )

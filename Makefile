@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test lint bench
 
-demo: .venv/.core
+demo: .venv/.examples
 	$(BIN)/python examples/demo.py
 
 test: .venv/.test
@@ -22,6 +22,7 @@ bench: .venv/.core
 	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.tasks
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.classic
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

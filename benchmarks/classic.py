@@ -79,6 +79,10 @@ def unedited(device: str) -> None:
         print(f"{name:<24} auto {ratio:.3f} of torch, {1e6 * extra:+.1f} us; sparse {sparse:.2f}")
 
 
+def report_size(label: str, step: Step) -> None:
+    print(f"{label}: {race({'graphnn': step})['graphnn']:.0f} ms, {peak_mebibytes(step):.1f} MiB")
+
+
 def disc(size: int, density: float) -> Tensor:
     """The sites nearest the centre."""
     axis = torch.arange(size) - size / 2 + 0.4
@@ -167,7 +171,7 @@ def attention(device: str) -> None:
         step = training(
             lambda x=x, g=graph: layer(x, x, x, None, False, graph=g), [*layer.parameters()]
         )
-        print(f"{length} tokens: {1e3 * seconds(step):.0f} ms, {peak_mebibytes(step):.0f} MiB")
+        report_size(f"{length} tokens", step)
 
 
 def recursive_lstm(layer: nn.LSTM, x: Tensor, parents: list[int]) -> Tensor:
@@ -198,8 +202,9 @@ def trees(device: str) -> None:
     ]
     sizes = [len(parents) for parents in forest]
     x, joined = torch.randn(sum(sizes), 300, device=device), gnn.batch(map(gnn.tree, forest))
+    joined = joined.to(device)
     calls = {
-        "graphnn": lambda g=joined.to(device): layer(x, graph=g)[1][0][-1],
+        "graphnn": lambda: layer(x, graph=joined)[1][0][-1],
         "recursive": lambda: torch.stack(
             [recursive_lstm(layer, *tree) for tree in zip(x.split(sizes), forest, strict=True)]
         ),
@@ -216,10 +221,7 @@ def trees(device: str) -> None:
         step = layer_step(
             gnn.nn.LSTM(64, 64), torch.randn(length, 64, requires_grad=True), "sparse"
         )
-        step()
-        print(
-            f"a swept chain of {length}: {1e3 * seconds(step):.0f} ms, {peak_mebibytes(step):.1f} MiB"
-        )
+        report_size(f"a swept chain of {length}", step)
 
 
 def relations(device: str) -> None:

@@ -11,9 +11,12 @@ def accuracies(output):
 
 
 def test_demo():
-    scores = accuracies(run_python(ROOT / "examples/demo.py"))
-    assert len(scores) == 2
-    assert min(scores) > 70
+    output = run_python(ROOT / "examples/demo.py")
+    for graph in ("complete_bipartite(64", ".window((3, 3)", "chain(8)", "complete(8)", "Graph("):
+        assert graph in output
+    scores = accuracies(output)
+    assert len(scores) == 5
+    assert min(scores) > 85
 
 
 @pytest.mark.parametrize("model", ["gcn", "gat", "sage"])
@@ -24,7 +27,7 @@ def test_citation(data_root, model):
     assert score > 79
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/classic-layers.md"])
 def test_documentation(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

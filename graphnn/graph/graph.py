@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     import scipy.sparse
     import torch_geometric.data
 
+    from graphnn.graph.grid import Grid
+
 T = TypeVar("T")
 Key = tuple[Tensor, int, int, bool, str]
 
@@ -43,6 +45,8 @@ class Graph:
             have a matrix for each.
     """
 
+    grids: "tuple[Grid, Grid] | None" = None
+    """The grids of the sources and of the targets, if they are sites."""
     _relations: Tensor | None = None
 
     def __init__(

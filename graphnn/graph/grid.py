@@ -60,11 +60,13 @@ class Grid:
         if not 1 <= dims <= 3:
             raise ValueError(f"a grid has 1, 2 or 3 axes, not size {size}")
         self._size = per_axis(size, dims, "the size of a grid")
-        self._wrap = tuple(map(bool, wrap)) if isinstance(wrap, tuple | list) else (wrap,) * dims
-        if len(self._wrap) != dims or not isinstance(self._wrap[0], bool):
+        wraps = wrap if isinstance(wrap, tuple | list) else (wrap,) * dims
+        self._wrap = tuple(map(bool, wraps))
+        if len(wraps) != dims or any(each not in (True, False) for each in wraps):
             raise ValueError(f"wrap must be True, False or one for each of {dims} axes, not {wrap}")
         self._mask = None if mask is None else _as_mask(mask, self._size, device)
         self._device = as_device(device) if self._mask is None else self._mask.device
+        self.is_masked = mask is not None
         self._finer: Grid | None = None
         self._forms: dict[Hashable, Any] = {}
 
@@ -84,10 +86,6 @@ class Grid:
     @property
     def device(self) -> torch.device:
         return self._device
-
-    @property
-    def is_masked(self) -> bool:
-        return self._mask is not None
 
     @property
     def num_samples(self) -> int | None:
@@ -236,6 +234,7 @@ class Grid:
         if grid is None:
             grid = Grid(size, None, self._wrap, device or self._device)
             grid._mask, grid._forms, grid._finer = forms["mask"], forms, finer
+            grid.is_masked = self.is_masked
             if not is_tracing():
                 forms["grid"] = weakref.ref(grid)
         return grid

@@ -47,7 +47,8 @@ def longest_paths(edges: Tensor, count: int) -> Any:
     # Every node still waiting has a waiting predecessor, so walking back must meet itself.
     is_stuck = waiting[sources] > 0
     queue[targets[is_stuck]] = sources[is_stuck]
-    node, path = int(waiting.argmax()), {}
+    node = int(waiting.argmax())
+    path: dict[int, int] = {}
     while node not in path:
         path[node] = len(path)
         node = int(queue[node])

@@ -10,7 +10,6 @@ from torch import Tensor
 from graphnn.graph.graph import Graph
 from graphnn.graph.grid import Grid, PerAxis, Size, per_axis
 from graphnn.graph.structured import Structured
-from graphnn.graph.views import Reversed
 
 PADDING_MODES = ("zeros", "circular", "reflect", "replicate")
 
@@ -23,10 +22,12 @@ class Stencil(Structured):
 
     def __init__(self, source: Grid, target: Grid, rule: Any, owner: Grid | None = None) -> None:
         self.source, self.target, self.rule = source, target, rule
+        self.grids = source, target
         # The grid that the other was made from keeps the edges.
-        name = type(self), rule, source.size, target.size, owner is target
+        name = type(self).__name__, rule, source.size, target.size, owner is target
         forms: dict[Hashable, Any] = (owner or source).derive(name, dict)
         is_bipartite = source is not target
+        self.is_unedited = not (source.is_masked or any(source.wrap))
         super().__init__(source.num_sites, target.num_sites, is_bipartite, source.device, forms)
 
     def taps(self, axis: int) -> Tensor:
@@ -85,14 +86,6 @@ def _rebuild(kind: type[Stencil], source: Grid, target: Grid, rule: Any) -> Sten
     return kind(source, target, rule, Grid(1))  # an owner of its own, so that nothing is shared
 
 
-def grids_of(graph: Graph) -> tuple[Grid, Grid] | None:
-    """The grids of a graph's sources and targets, if it has them."""
-    if isinstance(graph, Stencil):
-        return graph.source, graph.target
-    forward = graph.reversed() if isinstance(graph, Reversed) else None
-    return (forward.target, forward.source) if isinstance(forward, Stencil) else None
-
-
 class Sliding(NamedTuple):
     """How a window moves. Each axis is padded by `before` and `after` sites."""
 
@@ -119,6 +112,18 @@ class Window(Stencil):
     """The graph of a convolution or a pooling; see `Grid.window`."""
 
     rule: Sliding
+
+    def __init__(
+        self, source: Grid, target: Grid, rule: Sliding, owner: Grid | None = None
+    ) -> None:
+        super().__init__(source, target, rule, owner)
+        is_zero_padded = rule.padding_mode == "zeros" and not any(source.wrap)
+        self.is_evenly_padded = is_zero_padded and rule.before == rule.after
+        least = fine_size(target.size, rule, (0,) * len(rule.stride))
+        self.output_padding = tuple(n - m for n, m in zip(source.size, least, strict=True))
+        self.is_pooling = all(
+            2 * n <= k for n, k in zip(rule.before, rule.kernel_size, strict=True)
+        )
 
     def padded_taps(self, axis: int) -> Tensor:
         """The positions that each position reads, counting the padding as part of the axis."""
@@ -191,7 +196,7 @@ def window(grid: Grid, *arguments: Any) -> Window:
 def pooling_window(grid: Grid, *arguments: Any) -> Window:
     """`window`, where no window may be all padding."""
     graph = window(grid, *arguments)
-    if any(2 * pad > n for pad, n in zip(graph.rule.before, graph.rule.kernel_size, strict=True)):
+    if not graph.is_pooling:
         raise ValueError(f"the padding of a pooling must be at most half its kernel: {graph}")
     return graph
 

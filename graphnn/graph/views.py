@@ -40,7 +40,8 @@ class View(Graph):
 
     def _with_edges(self, edges: Tensor, relations: Tensor | None) -> Graph:
         # By way of the parent, so that a view of a batch stays a batch.
-        return (super() if self._is_bipartite else self._parent)._with_edges(edges, relations)
+        rebuild = super()._with_edges if self._is_bipartite else self._parent._with_edges
+        return rebuild(edges, relations)
 
     def _list_edges(self) -> Tensor:
         raise NotImplementedError
@@ -52,6 +53,7 @@ class Reversed(View):
     def __init__(self, parent: Graph) -> None:
         super().__init__(parent)
         self._num_src, self._num_dst = parent._num_dst, parent._num_src
+        self.grids = parent.grids and (parent.grids[1], parent.grids[0])
 
     @property
     def num_edges(self) -> int:
@@ -59,6 +61,9 @@ class Reversed(View):
 
     def reversed(self) -> Graph:
         return self._parent
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.grids is None else f"{self._parent}.reversed()"
 
     def relation_ids(self) -> Tensor | None:
         return self._parent.relation_ids()

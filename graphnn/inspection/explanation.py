@@ -7,7 +7,6 @@ from torch.nn import Module
 
 from graphnn.graph import Graph
 from graphnn.graph.levels import Packed
-from graphnn.graph.stencils import grids_of
 from graphnn.graph.structured import Band, Structured
 from graphnn.inspection.watching import watching
 from graphnn.ops import Softmax
@@ -64,7 +63,7 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
 
 
 def _route(graph: Graph, route: str) -> tuple[str, str]:
-    grids = grids_of(graph)
+    grids = graph.grids
     if isinstance(graph, Band):
         is_unedited = graph.is_complete or graph.is_causal or graph.is_chain
     else:

@@ -66,24 +66,24 @@ class _ConvTranspose(torch.nn.modules.conv._ConvTransposeNd):
 
 
 class Conv1d(_Conv, torch.nn.Conv1d):
-    __doc__ = _Conv.__doc__
+    __doc__ = f"{_Conv.__doc__}"
 
 
 class Conv2d(_Conv, torch.nn.Conv2d):
-    __doc__ = _Conv.__doc__
+    __doc__ = f"{_Conv.__doc__}"
 
 
 class Conv3d(_Conv, torch.nn.Conv3d):
-    __doc__ = _Conv.__doc__
+    __doc__ = f"{_Conv.__doc__}"
 
 
 class ConvTranspose1d(_ConvTranspose, torch.nn.ConvTranspose1d):
-    __doc__ = _ConvTranspose.__doc__
+    __doc__ = f"{_ConvTranspose.__doc__}"
 
 
 class ConvTranspose2d(_ConvTranspose, torch.nn.ConvTranspose2d):
-    __doc__ = _ConvTranspose.__doc__
+    __doc__ = f"{_ConvTranspose.__doc__}"
 
 
 class ConvTranspose3d(_ConvTranspose, torch.nn.ConvTranspose3d):
-    __doc__ = _ConvTranspose.__doc__
+    __doc__ = f"{_ConvTranspose.__doc__}"

@@ -34,13 +34,18 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
         graph: Graph | Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
         is_batched = query.dim() == 3
-        q, k, v = self._heads(query, key, value)
-        mask = _joint_mask(attn_mask, key_padding_mask, q, k.shape[2])
+        is_flat = need_weights and graph is None  # batched products take one axis of heads
+        q, k, v = self._heads(query, key, value, is_flat)
+        heads, queries, keys = self.num_heads, q.shape[-2], k.shape[-2]
+        batch = q.shape[0] // heads if is_flat else q.shape[0]
+        mask = _joint_mask(attn_mask, key_padding_mask, (batch, heads, queries, keys), q.dtype)
+        if is_flat and mask is not None and mask.dim() == 4:
+            mask = mask.expand(-1, heads, -1, -1).flatten(0, 1)
         extra = (self.bias_k is not None) + self.add_zero_attn
         if is_causal and attn_mask is not None:  # then it is a hint that the mask is causal
             is_causal = graph is None and key_padding_mask is None and not (need_weights or extra)
             mask = None if is_causal else mask
-        tokens = _token_graph(graph, is_causal, k.shape[2], q.shape[2], q.device)
+        tokens = _token_graph(graph, is_causal, keys, queries, q.device)
         if extra:
             k, v = self._with_extra(k, self.bias_k), self._with_extra(v, self.bias_v)
             tokens = _with_extra_keys(tokens, extra)
@@ -54,7 +59,8 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
         elif graph is None:
             tokens, matrix = weight_matrix(tokens, q, k, mask, dropout)
             out = propagate(tokens, messages.weighted, src=v, edge=matrix, node_dim=-2)
-            weights = matrix.values
+            out = out.view(batch, heads, queries, self.head_dim)
+            weights = matrix.values.view(batch, heads, queries, keys + extra)
         else:
             by_edge = weights_by_edge(tokens, q, k, mask, dropout)
             out = propagate(tokens, messages.weighted, src=v, edge=by_edge, node_dim=-2)
@@ -66,8 +72,8 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
             weights = weights if is_batched else weights.squeeze(0)
         return out, weights
 
-    def _heads(self, query: Tensor, key: Tensor, value: Tensor) -> Any:
-        """The projections, each [B, heads, tokens, C]."""
+    def _heads(self, query: Tensor, key: Tensor, value: Tensor, is_flat: bool) -> Any:
+        """The projections, each [B, heads, tokens, C] or [B heads, tokens, C]."""
         batch_axis = 0 if self.batch_first else 1
         if (
             query.dim() not in (2, 3)
@@ -85,7 +91,8 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
         def split(x: Tensor, count: int) -> tuple[Tensor, ...]:
             lead = x.shape[:2] if x.dim() == 3 else (1, x.shape[0])
             order = (2, 1, 3, 0, 4) if x.dim() == 3 and batch_axis else (2, 0, 3, 1, 4)
-            return x.view(*lead, count, self.num_heads, self.head_dim).permute(order).unbind()
+            x = x.view(*lead, count, self.num_heads, self.head_dim).permute(order)
+            return (x.flatten(1, 2) if is_flat else x).unbind()
 
         weight, bias = self.in_proj_weight, self.in_proj_bias
         if query is key and key is value and weight is not None:
@@ -98,8 +105,10 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
 
     def _with_extra(self, x: Tensor, learned: Tensor | None) -> Tensor:
         if learned is not None:
-            token = learned.view(1, self.num_heads, 1, self.head_dim).expand(len(x), -1, -1, -1)
-            x = torch.cat([x, token], 2)
+            token = learned.view(self.num_heads, -1).repeat(
+                x.shape[:-2].numel() // self.num_heads, 1
+            )
+            x = torch.cat([x, token.view(*x.shape[:-2], 1, self.head_dim)], -2)
         return pad(x, (0, 0, 0, 1)) if self.add_zero_attn else x
 
 
@@ -127,17 +136,19 @@ def _with_extra_keys(graph: Graph, extra: int) -> Graph:
     )
 
 
-def _joint_mask(mask: Tensor | None, padding: Tensor | None, q: Tensor, keys: int) -> Tensor | None:
+def _joint_mask(
+    mask: Tensor | None, padding: Tensor | None, shape: tuple[int, ...], dtype: torch.dtype
+) -> Tensor | None:
     """The sum of torch's two masks, which broadcasts against [B, heads, queries, keys]."""
-    batch, heads, queries, _ = q.shape
+    batch, heads, queries, keys = shape
     if mask is not None:
         shapes = (queries, keys), (batch * heads, queries, keys)
-        mask = _additive(mask, "attn_mask", shapes, q.dtype)
+        mask = _additive(mask, "attn_mask", shapes, dtype)
         mask = mask if mask.dim() == 2 else mask.view(batch, heads, queries, keys)
     if padding is None:
         return mask
-    shapes = (batch, keys), (keys,) if batch == 1 else (batch, keys)
-    padding = _additive(padding, "key_padding_mask", shapes, q.dtype).view(batch, 1, 1, keys)
+    rows = [(batch, keys), (keys,)] if batch == 1 else [(batch, keys)]
+    padding = _additive(padding, "key_padding_mask", rows, dtype).view(batch, 1, 1, keys)
     return padding if mask is None else mask + padding
 
 

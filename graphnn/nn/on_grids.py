@@ -8,41 +8,52 @@ from torch import Tensor
 
 from graphnn.graph import Grid
 from graphnn.ops import Signal
-from graphnn.runtime.modes import recent
+from graphnn.runtime.modes import recent, uncompiled
 
 Sites = Tensor | Signal
 """[B, C, *size] or [C, *size], or a `Signal`."""
 
 
-def read(x: Sites, dims: int, build: Callable[..., Any], *options: Any) -> tuple[Any, Signal]:
+def read(x: Any, dims: int, build: Callable[..., Any], *options: Any) -> tuple[Any, Signal]:
     """The graph `build(grid, *options)` for the grid of `x`, and `x` as a signal."""
-    if list in map(type, options):
-        options = tuple(tuple(item) if type(item) is list else item for item in options)
-    if isinstance(x, Signal):
+    if type(x) is Signal:
         if len(x.grid.size) != dims:
             raise ValueError(f"the layer is for grids of {dims} axes, not for {x.grid}")
-        return build(x.grid, *options), x
-    if x.dim() != dims + 2:
-        if x.dim() != dims + 1:
+        return _on_grid(x.grid, build, options), x
+    shape = (*x.shape,)
+    if len(shape) != dims + 2:
+        if len(shape) != dims + 1:
             raise ValueError(
                 f"the layer takes [B, C, *size] or [C, *size] with {dims} axes in the size, "
                 f"not shape {list(x.shape)}"
             )
         x = x.unsqueeze(0)
-    graph, grid = _on_full_grid(x.shape[2:], x.device, build, options)
+    try:
+        graph, grid = _on_full_grid(shape[-dims:], x.device, build, options)
+    except TypeError:  # torch allows lists, which cannot be hashed
+        graph, grid = _on_full_grid(shape[-dims:], x.device, build, _without_lists(options))
     return graph, Signal(grid, x)
 
 
 def like(x: Sites, out: Signal) -> Any:
     """`out` in the form that `x` has."""
-    if isinstance(x, Signal):
+    if type(x) is Signal:
         return out
-    return out.values if out.values.dim() == x.dim() else out.values.squeeze(0)
+    return out.values if out.values.ndim == x.ndim else out.values.squeeze(0)
+
+
+def _without_lists(options: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(tuple(item) if isinstance(item, list) else item for item in options)
+
+
+@uncompiled
+def _on_grid(grid: Grid, build: Callable[..., Any], options: tuple[Any, ...]) -> Any:
+    return build(grid, *_without_lists(options))
 
 
 @recent
 def _on_full_grid(
-    size: torch.Size, device: torch.device, build: Callable[..., Any], options: tuple[Any, ...]
+    size: tuple[int, ...], device: torch.device, build: Callable[..., Any], options: tuple[Any, ...]
 ) -> tuple[Any, Grid]:
-    grid = Grid(tuple(size), device=device)
+    grid = Grid(size, device=device)
     return build(grid, *options), grid

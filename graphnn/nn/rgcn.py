@@ -52,7 +52,7 @@ class RGCNConv(GraphLayer):
         src, count = dense(src), self.num_relations
         relations = relations_of(graph, edge_type)
         weight = self.weight if self.comp is None else torch.tensordot(self.comp, self.weight, 1)
-        own = self.bias
+        own: Any = self.bias
         if self.root is not None and dst is not None:
             if dst.dtype.is_floating_point:
                 own = project(dst, self.root.T, own)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from graphnn.graph import Graph
+from graphnn.graph import Graph, complete_bipartite
 from graphnn.graph.structured import Band
 from graphnn.ops import messages
 from graphnn.ops.core import edge_softmax, map_edges
@@ -31,18 +31,19 @@ def weights_by_edge(
 def weight_matrix(
     graph: Graph, query: Tensor, key: Tensor, mask: Tensor | None, dropout: float
 ) -> tuple[Graph, Matrix]:
-    """The same as a matrix [*heads, num_dst, num_src], and a graph that has all its non-zeros."""
+    """A graph with all the non-zero weights, and those as [heads, num_dst, num_src]."""
     if choice.name == "auto" and isinstance(graph, Band):
         mask = mask if graph.is_complete else with_band(graph, mask, query)
-        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        scores = torch.bmm(query * query.shape[-1] ** -0.5, key.mT)
         if mask is not None:
             is_alone = mask.isneginf().all(-1, keepdim=True)
             scores = scores.add_(mask.masked_fill(is_alone, 0.0))
         weights = scores.softmax(-1)
         if mask is not None and (torch.compiler.is_compiling() or is_alone.any()):
             weights = weights.masked_fill(is_alone, 0.0)
-        complete = Band(graph.num_src, graph.num_dst, None, None, True, graph.device)
-        return complete, Matrix(torch.nn.functional.dropout(weights, dropout))
+        if not graph.is_complete:
+            graph = complete_bipartite(graph.num_src, graph.num_dst, graph.device)
+        return graph, Matrix(torch.dropout(weights, dropout, True) if dropout else weights)
     edited = graph if mask is None else without_masked_edges(graph, mask)
     by_edge = weights_by_edge(edited, query, key, mask, dropout).movedim(0, -1)
     sources, targets = edited.edge_index

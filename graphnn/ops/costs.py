@@ -14,8 +14,8 @@ _IS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 # How many dense multiply-adds take as long as one of ours. Only those for AVX2 are measured.
 _SLOWDOWN = {
-    "convolution": {"cpu": 1.1 if _IS_AVX2 else 2.0, "cuda": 8.0},
-    "linear": {"cpu": 2.6 if _IS_AVX2 else 5.0, "cuda": 20.0},
+    "convolution": {"cpu": 1.15 if _IS_AVX2 else 2.0, "cuda": 8.0},
+    "linear": {"cpu": 3.2 if _IS_AVX2 else 5.0, "cuda": 20.0},
     "attention": {"cpu": 3.0, "cuda": 16.0},
 }
 _MOVE = 60  # the cost of copying a number to or from a dense layout

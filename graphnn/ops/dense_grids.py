@@ -7,11 +7,13 @@ from torch.nn import functional
 
 from graphnn.graph import Graph
 from graphnn.graph.resampling import Adaptive, Interpolation, Unpooling
-from graphnn.graph.stencils import Window, fine_size
+from graphnn.graph.stencils import Window
 from graphnn.ops import messages
 from graphnn.ops.costs import dense_convolution_wins
 from graphnn.ops.edge_data import Average, Interpolated
 from graphnn.ops.signal import Signal
+
+_SUFFIXES = {3: "1d", 4: "2d", 5: "3d"}
 
 
 def propagate(
@@ -20,13 +22,13 @@ def propagate(
     if type(message) is messages.Filter:
         is_plain = edge is None and reduce == "sum"
         return _convolve(graph, message, src, plus) if is_plain else None
-    if plus is not None or not _is_unedited(graph):
+    if plus is not None or not getattr(graph, "is_unedited", False):
         return None
     out = None
     if message is messages.copy and reduce == "max":
         out = _max_pool(graph, src.values, False)
     elif type(graph) is Adaptive and message is messages.copy and reduce == "mean":
-        out = _operator("adaptive_avg_pool", graph)(src.values, graph.target.size)
+        out = _operator("adaptive_avg_pool", src.values)(src.values, graph.target.size)
     elif type(graph) is Window and type(edge) is Average and message is messages.weighted:
         out = _average(graph, src.values, edge) if reduce == "sum" else None
     elif type(graph) is Interpolation and reduce == "sum":
@@ -38,7 +40,7 @@ def propagate(
 
 def convolve_rows(graph: Window, message: Any, reduce: Any, x: Any, edge: Any) -> Tensor | None:
     """The same for features x [num_src, C] on an unedited grid."""
-    if type(message) is not messages.Filter or not _is_unedited(graph):
+    if type(message) is not messages.Filter or not getattr(graph, "is_unedited", False):
         return None
     if not isinstance(x, Tensor) or x.dim() != 2:
         return None
@@ -48,33 +50,28 @@ def convolve_rows(graph: Window, message: Any, reduce: Any, x: Any, edge: Any) -
 
 
 def max_with_indices(graph: Any, src: Signal) -> tuple[Signal, Signal] | None:
-    found = _max_pool(graph, src.values, True) if _is_unedited(graph) else None
+    found = _max_pool(graph, src.values, True) if getattr(graph, "is_unedited", False) else None
     return found and (Signal(graph.target, found[0]), Signal(graph.target, found[1]))
 
 
 def unpool(graph: Unpooling, src: Signal) -> Signal | None:
-    if not _is_unedited(graph):
+    if not getattr(graph, "is_unedited", False):
         return None
     rule = graph.rule
-    out = _operator("max_unpool", graph)(
+    out = _operator("max_unpool", src.values)(
         src.values, graph.indices.values, rule.kernel_size, rule.stride, rule.before,
         graph.target.size,
     )  # fmt: skip
     return Signal(graph.target, out)
 
 
-def _is_unedited(graph: Any) -> bool:
-    is_known = type(graph) in (Window, Adaptive, Interpolation, Unpooling)
-    return is_known and not (graph.source.is_masked or any(graph.source.wrap))
-
-
-def _operator(name: str, graph: Any) -> Any:
-    return getattr(functional, f"{name}{len(graph.source.size)}d")
+def _operator(name: str, x: Tensor) -> Any:
+    return getattr(functional, name + _SUFFIXES[x.ndim])
 
 
 def _convolve(graph: Any, message: Any, src: Signal, bias: Tensor | None) -> Signal | None:
     window, weight = graph.reversed() if message.is_transposed else graph, message.weight
-    if type(window) is not Window or weight.shape[2:] != window.rule.kernel_size:
+    if type(window) is not Window or (*weight.shape,)[2:] != window.rule.kernel_size:
         return None
     rule, groups, is_masked = window.rule, message.groups, window.source.is_masked
     if rule.ceil_mode:
@@ -83,27 +80,23 @@ def _convolve(graph: Any, message: Any, src: Signal, bias: Tensor | None) -> Sig
         channels = weight.shape[1] * groups, weight.shape[0]
         if not dense_convolution_wins(window, src.shape[0], channels, groups):
             return None
-    is_zero_padded = rule.padding_mode == "zeros" and not any(window.source.wrap)
-    is_even = is_zero_padded and rule.before == rule.after
     if message.is_transposed:
-        if not is_even:
+        if not window.is_evenly_padded:
             return None
-        least = fine_size(window.target.size, rule, (0,) * len(rule.stride))
-        extra = [n - m for n, m in zip(window.source.size, least, strict=True)]
-        grid, out = window.source, _operator("conv_transpose", window)(
-            src.dense(), weight, bias, rule.stride, rule.before, extra, groups, rule.dilation
-        )  # fmt: skip
+        x, grid, extra = src.dense(), window.source, window.output_padding
+        out = _operator("conv_transpose", x)(
+            x, weight, bias, rule.stride, rule.before, extra, groups, rule.dilation
+        )
     else:
-        x, padding = (src.dense(), rule.before) if is_even else (_padded(window, src), 0)
+        x = src.dense() if window.is_evenly_padded else _padded(window, src)
         if x is None:
             return None
-        grid, out = window.target, _operator("conv", window)(
-            x, weight, bias, rule.stride, padding, rule.dilation, groups
-        )  # fmt: skip
+        grid, padding = window.target, rule.before if window.is_evenly_padded else 0
+        out = _operator("conv", x)(x, weight, bias, rule.stride, padding, rule.dilation, groups)
     return Signal.from_dense(grid, out) if is_masked else Signal(grid, out)
 
 
-def _padded(window: Window, src: Signal) -> Tensor | None:
+def _padded(window: Window, src: Signal) -> Any:
     rule, grid = window.rule, window.source
     modes = ["circular" if wraps else rule.padding_mode for wraps in grid.wrap]
     if any(
@@ -121,30 +114,23 @@ def _padded(window: Window, src: Signal) -> Tensor | None:
     return x
 
 
-def _is_pooling(graph: Any) -> bool:
-    """Whether torch's pooling operators accept this window."""
-    rule = graph.rule
-    fits = all(2 * pad <= n for pad, n in zip(rule.before, rule.kernel_size, strict=True))
-    return fits and rule.padding_mode == "zeros" and rule.before == rule.after
-
-
 def _max_pool(graph: Any, x: Tensor, with_indices: bool) -> Any:
     if type(graph) is Adaptive:
-        return _operator("adaptive_max_pool", graph)(x, graph.target.size, with_indices)
-    if type(graph) is not Window or not _is_pooling(graph):
+        return _operator("adaptive_max_pool", x)(x, graph.target.size, with_indices)
+    if type(graph) is not Window or not (graph.is_pooling and graph.is_evenly_padded):
         return None
     rule = graph.rule
-    return _operator("max_pool", graph)(
+    return _operator("max_pool", x)(
         x, rule.kernel_size, rule.stride, rule.before, rule.dilation, rule.ceil_mode, with_indices
     )
 
 
 def _average(graph: Window, x: Tensor, average: Average) -> Tensor | None:
     rule = graph.rule
-    if not _is_pooling(graph) or max(rule.dilation) > 1:
+    if not (graph.is_pooling and graph.is_evenly_padded) or max(rule.dilation) > 1:
         return None
     divisor = () if average.divisor is None else (average.divisor,)
-    return _operator("avg_pool", graph)(
+    return _operator("avg_pool", x)(
         x, rule.kernel_size, rule.stride, rule.before, rule.ceil_mode, average.counts_padding,
         *divisor,
     )  # fmt: skip

@@ -13,12 +13,11 @@ from torch.nn import functional
 from graphnn.graph import Graph
 from graphnn.graph.structured import Band
 from graphnn.ops import messages
+from graphnn.ops.blocks import attend_by_blocks, keys_per_query
 from graphnn.ops.costs import dense_attention_wins, dense_linear_wins
 from graphnn.ops.edge_data import Matrix
 from graphnn.ops.reductions import Softmax
 from graphnn.runtime.modes import is_plain_eager
-
-BLOCK = 64  # queries that share one range of keys
 
 
 def propagate(
@@ -74,16 +73,16 @@ def weighted_sum(
         if node_dim == -1 and matrix.dim() == 2:  # torch checks the rest, and takes any layout
             return functional.linear(x, matrix, plus)
         if node_dim == -2 and matrix.shape[:-2] == x.shape[:-2] and plus is None:
-            return matrix @ x
+            return torch.bmm(matrix, x) if x.ndim == 3 else matrix @ x
         return None
     if not (is_complete or node_dim == -1) or not _has_nodes(x, node_dim, graph.num_src, graph):
         return None
     if not isinstance(edge, Tensor) or edge.shape != (graph.num_edges,) or edge.dtype != x.dtype:
         return None
-    matrix = edge if is_complete else _filled(graph, x, edge)
-    if matrix is None:
+    flat = edge if is_complete else _filled(graph, x, edge)
+    if flat is None:
         return None
-    out = functional.linear(x.movedim(node_dim, -1), matrix.view(graph.num_dst, graph.num_src))
+    out = functional.linear(x.movedim(node_dim, -1), flat.view(graph.num_dst, graph.num_src))
     out = out.movedim(-1, node_dim)
     return out if plus is None else out + plus.to(out.dtype)
 
@@ -124,8 +123,7 @@ def _attend(
         return None
     is_causal = graph.is_causal and mask is None
     if not (graph.is_complete or is_causal):
-        reach = _reach(graph)
-        keys = (sum(reach) + 1) * BLOCK
+        keys = keys_per_query(graph)
         by_blocks = 2 * keys <= graph.num_src and (mask is None or mask.shape[-2] == 1)
         scores = graph.num_dst * (keys if by_blocks else graph.num_src)
         if not graph.is_causal and not (
@@ -133,7 +131,7 @@ def _attend(
         ):
             return None
         if by_blocks:
-            return _attend_by_blocks(graph, query, key, value, mask, scale, dropout)
+            return attend_by_blocks(graph, query, key, value, mask, scale, dropout)
         mask = with_band(graph, mask, query)
     return functional.scaled_dot_product_attention(
         query, key, value, mask, dropout, is_causal, scale=scale
@@ -145,39 +143,3 @@ def with_band(graph: Band, mask: Tensor | None, like: Tensor) -> Tensor:
     sources, targets = (torch.arange(n, device=like.device) for n in (graph.num_src, graph.num_dst))
     allowed = graph.allows(sources, targets.unsqueeze(1))
     return torch.where(allowed, like.new_zeros(()) if mask is None else mask, -math.inf)
-
-
-def _reach(graph: Band) -> tuple[int, int]:
-    """How many blocks of keys before and after its own a block of queries reads."""
-    most = graph.num_dst if graph.most is None else graph.most
-    least = -graph.num_src if graph.least is None else graph.least
-    return max(-(-most // BLOCK), 0), max(-(least // BLOCK), 0)
-
-
-def _attend_by_blocks(
-    graph: Band, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None,
-    scale: float | None, dropout: float,
-) -> Tensor:  # fmt: skip
-    """Each block of queries attends to the few blocks of keys that its edges come from."""
-    blocks, (before, after) = -(-graph.num_dst // BLOCK), _reach(graph)
-
-    def in_blocks(x: Tensor, before: int, after: int) -> Tensor:
-        """[..., N, C] -> [heads, blocks, (before + 1 + after) BLOCK, C]"""
-        ends = 0, 0, before * BLOCK, (blocks + after) * BLOCK - x.shape[-2]
-        padded = functional.pad(x, ends).reshape(-1, before + blocks + after, BLOCK, x.shape[-1])
-        if before == after == 0:
-            return padded
-        return torch.cat([padded[:, at : at + blocks] for at in range(before + 1 + after)], 2)
-
-    first = torch.arange(0, blocks * BLOCK, BLOCK, device=query.device).view(1, blocks, 1, 1)
-    sources = first + torch.arange(-before * BLOCK, (after + 1) * BLOCK, device=query.device)
-    targets = first + torch.arange(BLOCK, device=query.device).unsqueeze(1)
-    allowed = graph.allows(sources, targets) & (sources >= 0) & (sources < graph.num_src)
-    bias = query.new_zeros(())
-    if mask is not None:
-        bias = in_blocks(mask.mT.expand(*query.shape[:-2], -1, 1), before, after).mT
-    out = functional.scaled_dot_product_attention(
-        in_blocks(query, 0, 0), in_blocks(key, before, after), in_blocks(value, before, after),
-        torch.where(allowed, bias, -math.inf), dropout, scale=scale,
-    )  # fmt: skip
-    return out.reshape(*query.shape[:-2], blocks * BLOCK, -1)[..., : graph.num_dst, :]

@@ -1,6 +1,5 @@
 """Edge data given by a rule or a matrix, so that a dense route need never list it."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
@@ -13,10 +12,12 @@ from graphnn.graph.structured import Band
 from graphnn.runtime.memory import accumulator
 
 
-class EdgeData(ABC):
-    @abstractmethod
+class EdgeData:
+    __slots__ = ()
+
     def listed(self, graph: Graph, dtype: torch.dtype) -> Tensor:
         """A row for each edge, to go with features of `dtype`. Do not write to it."""
+        raise NotImplementedError
 
 
 @dataclass(eq=False, slots=True)
@@ -39,7 +40,7 @@ class Matrix(EdgeData):
         return full[..., targets, sources].movedim(-1, 0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Average(EdgeData):
     """One over the number of present sites in a window, or over a given `divisor`."""
 

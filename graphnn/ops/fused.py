@@ -19,10 +19,12 @@ from graphnn.kernels.edge_dot.op import edge_dot
 from graphnn.kernels.edgewise import Edgewise
 from graphnn.kernels.gather.op import gather_extreme, gather_sum
 from graphnn.kernels.layout import as_head_weights
+from graphnn.kernels.panels.op import sparse_linear, suits_kernels
 from graphnn.kernels.relation.op import relation_product
 from graphnn.ops import messages
 from graphnn.ops.checks import check_device, check_plus
 from graphnn.ops.degree import degree_power
+from graphnn.ops.edge_data import Matrix
 from graphnn.ops.reductions import SIGNS, Reduction, Softmax, softmax_weights
 from graphnn.runtime.memory import accumulator, reshaped
 from graphnn.runtime.modes import is_transforming
@@ -52,6 +54,24 @@ def propagate(
     if type(message) in (messages.Relational, messages.Filter) and reduce not in SIGNS:
         return _relational(graph, reduce, src, edge, message.matrices(), plus)
     return None
+
+
+def along_last_axis(
+    graph: Graph, message: Any, reduce: Reduction, x: Any, edge: Any, plus: Any
+) -> Tensor | None:
+    """A weighted sum of x [..., num_src], with a weight for each edge and a bias for each node."""
+    if isinstance(edge, Matrix) and edge.values.dim() == 2:
+        edge = edge.listed(graph, edge.values.dtype)
+    if not (message is messages.weighted and reduce == "sum" and _is_float(x) and _is_float(edge)):
+        return None
+    if x.shape[-1:] != (graph.num_src,) or edge.shape != (graph.num_edges,) or x.is_sparse:
+        return None
+    if plus is not None and not (_is_float(plus) and plus.shape == (graph.num_dst,)):
+        return None
+    if graph.device.type != "cpu" or not suits_kernels(graph, x, edge, plus):
+        return None
+    out = sparse_linear(graph, x.reshape(-1, graph.num_src), edge, plus)
+    return out if x.dim() == 2 else reshaped(out, (*x.shape[:-1], graph.num_dst))
 
 
 def map_edges(graph: Graph, message: Any, src: Any, dst: Any) -> Tensor | None:

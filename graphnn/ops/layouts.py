@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph, Grid
-from graphnn.graph.stencils import grids_of
 from graphnn.graph.structured import Band
 from graphnn.kernels.sites.op import to_planes, to_rows
 from graphnn.ops.checks import Operand
@@ -45,15 +44,13 @@ def nodes_to_axis(rows: Tensor, node_dim: int) -> Tensor:
     return reshaped(planes, (*rows.shape[1:], rows.shape[0]))
 
 
-def target_grid(graph: Any, src: Signal, dst: Any) -> Grid:
-    """The grid of the result, once the signals are known to be on the graph's grids."""
-    grids = grids_of(graph)
+def check_grids(grids: tuple[Grid, Grid] | None, src: Signal, dst: Any) -> None:
+    """Raise unless the signals are on the `grids` of a graph."""
     if grids is None:
         raise TypeError("a Signal needs a graph such as grid.window(3); or call .dense() on it")
     for signal, grid in zip((src, dst), grids, strict=True):
         if isinstance(signal, Signal) and signal.grid is not grid and signal.grid != grid:
             raise ValueError(f"the signal is on {signal.grid}, but the graph is on {grid}")
-    return grids[1]
 
 
 def listed(graph: Graph, message: Any, src: Any, edge: EdgeData) -> tuple[Graph, Tensor | None]:

@@ -68,7 +68,7 @@ def dot(src: Tensor, dst: Tensor, edge: Any) -> Tensor:
     return reference.dot(src, dst)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Relational:
     """w_e * x_j @ weight[r_e], for x [E, ..., in] and weight [R, in, out].
 
@@ -90,7 +90,7 @@ class Relational:
         return out if scale is None else weighted(out, None, scale).to(out.dtype)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Filter(Relational):
     """`Relational`, with a convolution's weight [out, in / G, *kernel]: a relation per offset.
 

@@ -12,9 +12,8 @@ from graphnn.ops import messages
 from graphnn.ops.cells import CELLS, State
 from graphnn.ops.core import propagate
 from graphnn.ops.dropout import dropout
-from graphnn.ops.projection import project
 from graphnn.ops.routing import choice, choosing, note
-from graphnn.ops.sweeping import sweep
+from graphnn.ops.sweeping import in_order, sweep_in_order
 from graphnn.runtime.modes import uncompiled
 
 
@@ -100,15 +99,16 @@ def _swept(dag: Graph, stack: Stack, x: Tensor, initial: State | None) -> tuple[
                 at = layer * directions + is_backward
                 w_ih, w_hh, *rest = stack.weights[at * size : (at + 1) * size]
                 b_ih, b_hh, *rest = rest if stack.has_bias else (None, None, *rest)
-                own = project(x, w_ih, b_ih)
-                first = tuple(own.new_zeros(0, *batch, width) for width in stack.widths)
+                cell = CELLS[stack.mode](w_ih, w_hh, b_ih, b_hh, *rest)
+                graph = dag.reversed() if is_backward else dag
+                own = cell.own_terms(in_order(graph, x))
+                first = tuple(own[0].new_zeros(0, *batch, width) for width in stack.widths)
                 if initial is not None:
                     first = tuple(s[at].reshape(len(ends), *batch, s.shape[-1]) for s in initial)
                     first = first if is_backward else across(first, end_parts, start_parts)
                     if is_backward:  # `sweep` takes them in node order
                         first = tuple(part[ends.argsort()] for part in first)
-                cell = CELLS[stack.mode](w_hh, b_hh, rest[0] if rest else None)
-                state = sweep(dag.reversed() if is_backward else dag, cell, own, first)
+                state = sweep_in_order(graph, cell, own, first)
                 last = tuple(
                     part.index_select(0, starts if is_backward else ends) for part in state
                 )

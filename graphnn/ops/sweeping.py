@@ -37,12 +37,21 @@ def sweep(dag: Graph | Tensor, step: Step, inputs: Operand, initial: Operand = N
         The states, with a row for each node.
     """
     dag = as_graph(dag, count_rows(inputs))
-    levels, order, position = schedule(dag)
-    check_rows(dag, inputs, "inputs", dag.num_nodes, "nodes")
+    check_rows(dag, inputs, "inputs", dag.num_dst, "nodes")
     note(dag, step, None, "sweep")
+    return sweep_in_order(dag, step, in_order(dag, inputs), initial)
+
+
+def in_order(dag: Graph, operand: Any) -> Any:
+    """The rows of `operand`, level by level."""
+    order = schedule(dag).order
+    return operand if order is None else each(lambda x: x.index_select(0, order), operand)
+
+
+def sweep_in_order(dag: Graph, step: Step, inputs: Operand, initial: Operand) -> Any:
+    """`sweep`, for `inputs` that are `in_order`."""
+    levels, _, position = schedule(dag)
     sizes = [level.graph.num_dst for level in levels]
-    if order is not None:
-        inputs = each(lambda x: x.index_select(0, order), inputs)
     # Each state is passed on by reference, so no level copies or waits for all the others.
     arrivals: list[Any] = [[] for _ in levels]
     arrivals[0].append(each(lambda x: x[:0], inputs) if initial is None else initial)

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -15,11 +17,7 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 
 def is_tracing() -> bool:
     """Whether operations are being recorded, so that tensors may hold no values."""
-    return (
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._is_tracing()
-    )
+    return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or _is_tracing()
 
 
 def is_transforming() -> bool:
@@ -67,7 +65,7 @@ def uncompiled(function: F) -> F:
 
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
+        if is_dynamo_compiling():
             return torch.compiler.disable(function)(*arguments, **options)
         return function(*arguments, **options)
 

@@ -303,7 +303,8 @@ def test_other_functions_name_dense(mask, call):
     [
         nn.ReLU(), nn.Sigmoid(), nn.Tanh(), nn.LeakyReLU(), nn.PReLU(3), nn.ELU(), nn.GELU(),
         nn.ReLU6(), nn.Hardswish(), nn.Softplus(), nn.LogSigmoid(), nn.Threshold(0.5, 2.0),
-        nn.Dropout().eval(), gnn.nn.ThresholdedReLU(), gnn.nn.LeakyThresholdedReLU(), gnn.nn.Swish(),
+        nn.Dropout().eval(), gnn.nn.ThresholdedReLU(), gnn.nn.LeakyThresholdedReLU(),
+        gnn.nn.Swish(),
         lambda x: 2**x - 1 / (x * x + 1),
         lambda x: torch.where(x > 0, x, -x).clamp(max=1).double().to(torch.float32),
         lambda x: torch.arange(6.0).view(2, 3, 1, 1) - x * torch.arange(3.0).view(3, 1, 1),

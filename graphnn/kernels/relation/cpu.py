@@ -24,6 +24,7 @@ WIDTH = 128  # output columns in a task
 PITCH = DEPTH + 16  # of a row on the stack; a power of two would crowd a few cache sets
 ROOM = CHUNK * PITCH
 OUTER_HEIGHT = 132  # rows of a matrix in a task of `_outer`
+BUNDLE = 9  # relations in a task of `_outer`, which read a tile while it is in cache
 MAX_SLICES = 16
 SLICE_NUMBERS = 1 << 20
 
@@ -120,16 +121,23 @@ def _outer(dtype: torch.dtype, height: int, lanes: int) -> Body:
         a, b = stack(element, ROOM), stack(element, ROOM)
         rows = stack(index, CHUNK)
         downs, passes = -(-inner // OUTER_HEIGHT), -(-width // WIDTH)
-        matrix, left = task // (downs * passes), task % passes * WIDTH
-        top = task // passes % downs * OUTER_HEIGHT
-        share, relation, part = matrix // (count * parts), matrix // parts % count, matrix % parts
+        bundles, left = -(-count // BUNDLE), task % passes * WIDTH
+        top, rest = task // passes % downs * OUTER_HEIGHT, task // (downs * passes)
+        share, least, part = (
+            rest // (bundles * parts),
+            rest // parts % bundles * BUNDLE,
+            rest % parts,
+        )
+        bundle = min(BUNDLE, count - least)
         depth, span = min(OUTER_HEIGHT, inner - top), min(WIDTH, width - left)
         tall, wide = -(-inner // height) * height, -(-width // lanes) * lanes
         for row in range(CHUNK):  # blocks overhang into these columns
             for at in range(0, 16, 8):
                 store(full(vector, 0.0), a, row * PITCH + min(depth + at, PITCH - 8), 8)
                 store(full(vector, 0.0), b, row * PITCH + span + at, 8)
-        for tile in range(share * tiles // slices, (share + 1) * tiles // slices):
+        for step in range(share * tiles // slices * bundle, (share + 1) * tiles // slices * bundle):
+            tile, relation = step // bundle, least + step % bundle
+            matrix = (share * count + relation) * parts + part
             stop = groups[tile * count + relation + 1] * batch
             for first in range(groups[tile * count + relation] * batch, stop, CHUNK):
                 size = min(CHUNK, stop - first)
@@ -193,15 +201,17 @@ def _diagonal(dtype: torch.dtype, is_outer: bool) -> Body:
 
 def _block(dtype: torch.dtype, width: int) -> tuple[int, int]:
     """The height and lanes of the block of results that is held in twelve registers."""
-    if width <= 4:
+    if width <= 4 and dtype == torch.float32:
         return 12, 4
-    return (6, 16 if dtype == torch.float32 else 8) if width > 8 or dtype.itemsize > 4 else (12, 8)
+    if dtype == torch.float64:
+        return 6, 8
+    return (12, 8) if width < 64 and -width % 16 >= 8 else (6, 16)
 
 
 def product(groups: Groups, scale: Tensor | None, x: Tensor, weight: Tensor, out: Tensor) -> None:
     """Add the products to `out` [num_dst, B, G M]; weight is [R, G, K, M]."""
     (count, parts, inner, width), tiles = weight.shape, groups.num_tiles
-    shared = *groups.arrays, x.shape[1], count, parts
+    shared: tuple = *groups.arrays, x.shape[1], count, parts
     if inner == width == 1:
         _diagonal((x.dtype, False), tiles, *shared, tiles, tiles, scale, x, weight, out)
         return
@@ -222,7 +232,7 @@ def product(groups: Groups, scale: Tensor | None, x: Tensor, weight: Tensor, out
 def outer(groups: Groups, scale: Tensor | None, x: Tensor, y: Tensor, shape: tuple) -> Tensor:
     """The sums of outer products, of `shape` [R, G, K, M], in an order that the sizes fix."""
     (count, parts, inner, width), tiles = shape, groups.num_tiles
-    shared = *groups.arrays, x.shape[1], count, parts
+    shared: tuple = *groups.arrays, x.shape[1], count, parts
     slices = max(min(tiles, MAX_SLICES, SLICE_NUMBERS // (count * parts * inner * width)), 1)
     if inner == width == 1:
         partials = x.new_zeros((slices, *shape))
@@ -230,7 +240,7 @@ def outer(groups: Groups, scale: Tensor | None, x: Tensor, y: Tensor, shape: tup
         return partials.sum(0)
     height, lanes = _block(x.dtype, width)
     partials = x.new_zeros((slices, count, parts, inner + -inner % height, width + -width % lanes))
-    tasks = slices * count * parts * -(-inner // OUTER_HEIGHT) * -(-width // WIDTH)
+    tasks = slices * -(-count // BUNDLE) * parts * -(-inner // OUTER_HEIGHT) * -(-width // WIDTH)
     _outer(
         (x.dtype, height, lanes), tasks, *shared, inner, width, scale, x, y, tiles, slices, partials
     )

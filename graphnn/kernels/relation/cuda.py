@@ -69,10 +69,11 @@ def _product(
             at = out + (rows[:, None] * PARTS + part) * WIDTH + columns[None, :]
             total = tl.load(at, real[:, None] & inside[None, :], other=0.0)
             if DIAGONAL:
-                total += _sum_sources(
+                factors = tl.load(weight + matrix * WIDTH + columns, inside, other=0.0)
+                total += factors[None, :] * _sum_sources(
                     sources, edges, scale, x, starts, ends, samples, batch, columns, inside,
                     WIDTH, BLOCK_ROWS, BLOCK_WIDTH,
-                ) * tl.load(weight + matrix * WIDTH + columns, inside, other=0.0)[None, :]  # fmt: skip
+                )  # fmt: skip
             else:
                 for top in range(0, INNER, BLOCK_INNER):
                     inner = top + tl.arange(0, BLOCK_INNER)

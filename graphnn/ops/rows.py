@@ -1,0 +1,74 @@
+"""Message passing over listed edges: by a fused kernel, or else with a row for each edge."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from graphnn.graph import Graph
+from graphnn.kernels.edgewise import Edgewise
+from graphnn.ops import fused, layouts, messages
+from graphnn.ops.checks import Operand, check_messages, check_rows, checked_graph
+from graphnn.ops.edge_data import EdgeData
+from graphnn.ops.layouts import each
+from graphnn.ops.reductions import (
+    SIGNS,
+    Reduction,
+    Softmax,
+    reduce_values,
+    softmax_weights,
+)
+from graphnn.ops.relational import with_relations
+from graphnn.ops.routing import WALK, choice, note, use_kernels
+
+Message = Callable[[Any, Any, Any], Any]
+
+
+def on_rows(
+    graph: Any, message: Message, reduce: Reduction,
+    src: Any, dst: Any, edge: Any, plus: Tensor | None,
+) -> Tensor:  # fmt: skip
+    shown = graph = checked_graph(graph, src, dst, None)
+    if isinstance(edge, EdgeData):
+        graph, edge = layouts.listed(graph, message, src, edge)
+    elif isinstance(message, messages.Relational):
+        edge = with_relations(graph, edge, message.matrices().shape[0])
+    if edge is not None:
+        check_rows(graph, edge, "edge", graph.num_edges, "edges")
+    if choice.name == WALK and reduce in SIGNS:
+        reduce = "sum"
+    steps = steps_on(graph)
+    if steps.use_kernels:
+        out = fused.propagate(graph, message, reduce, src, dst, edge, plus)
+        if out is not None:
+            note(shown, message, reduce, "fused")
+            return out
+    note(shown, message, reduce, "edgewise")
+    values = send(steps, message, src, dst, edge)
+    if isinstance(reduce, Softmax):
+        if not isinstance(values, tuple) or len(values) != 2:
+            raise TypeError("under softmax, the message must return (score, value)")
+        scores, values = values
+        check_messages(steps.graph, scores, "the message's score")
+        check_messages(steps.graph, values, "the message's value")
+        sizes = zip(scores.shape, values.shape, strict=False)
+        if scores.dim() > values.dim() or any(a != b and a != 1 and b != 1 for a, b in sizes):
+            raise ValueError(
+                f"scores of shape {list(scores.shape)} cannot weight values of "
+                f"shape {list(values.shape)}"
+            )
+        out = steps.weighted_sum(softmax_weights(steps, reduce, scores), values)
+    else:
+        check_messages(steps.graph, values, "the message")
+        out = reduce_values(steps, reduce, values)
+    return fused.add(steps.graph, out, plus)
+
+
+def steps_on(graph: Graph) -> Edgewise:
+    return Edgewise(graph, use_kernels(graph.device))
+
+
+def send(steps: Edgewise, message: Message, src: Operand, dst: Operand, edge: Operand) -> Any:
+    if not callable(message):
+        raise TypeError(f"the message must be a function of (src, dst, edge), not {message!r}")
+    return message(each(steps.from_sources, src), each(steps.from_targets, dst), edge)

@@ -23,6 +23,7 @@ bench: .venv/.core
 	$(BIN)/python -m benchmarks.tasks
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.classic
+	$(BIN)/python -m benchmarks.networks
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -14,6 +14,7 @@ from graphnn.graph import (
     tree,
 )
 from graphnn.inspection import explain, receptive_field
+from graphnn.interop import lift
 from graphnn.ops import (
     Matrix,
     Signal,
@@ -27,6 +28,7 @@ from graphnn.ops import (
     readout,
     sweep,
 )
+from graphnn.training import densify, l1_penalty, prune, prune_channels
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,13 +46,18 @@ __all__ = [
     "complete",
     "complete_bipartite",
     "data",
+    "densify",
     "edge_softmax",
     "explain",
+    "l1_penalty",
+    "lift",
     "map_edges",
     "messages",
     "models",
     "nn",
     "propagate",
+    "prune",
+    "prune_channels",
     "readout",
     "receptive_field",
     "sliding_window",

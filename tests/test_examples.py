@@ -19,6 +19,25 @@ def test_demo():
     assert min(scores) > 85
 
 
+def run_example(name, *arguments):
+    return run_python(ROOT / "examples" / name, *arguments, OMP_NUM_THREADS="1")
+
+
+def test_networks():
+    output = run_example("networks.py", "--epochs", 4)
+    assert len(accuracies(output)) == 3
+    assert min(accuracies(output)) > 85
+    after, before = map(float, re.search(r"error ([\d.]+), from ([\d.]+)", output).groups())
+    assert after < before
+
+
+def test_sparsity(tmp_path):
+    output = run_example("sparsity.py", "--seeds", 2, "--epochs", 1, "--plot", tmp_path / "a.png")
+    errors = [float(number) for number in re.findall(r"removed: ([\d.]+)", output)]
+    assert errors[0] < 15 < errors[-1]
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
 @pytest.mark.parametrize("model", ["gcn", "gat", "sage"])
 def test_citation(data_root, model):
     (score,) = accuracies(
@@ -27,7 +46,9 @@ def test_citation(data_root, model):
     assert score > 79
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/classic-layers.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/classic-layers.md", "docs/networks.md"]
+)
 def test_documentation(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

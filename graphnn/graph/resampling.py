@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph.grid import Grid, PerAxis, Size, per_axis
-from graphnn.graph.stencils import Sliding, Stencil, fine_size, refined
+from graphnn.graph.stencils import Sliding, Stencil, fine_size, refined, sliding
 from graphnn.graph.structured import Structured
 
 AXES_OF_MODE = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
@@ -173,16 +173,16 @@ class Unpooling(Structured):
 
 
 def unpooling(
-    indices: Any, kernel_size: Size, stride: Size, padding: Size, output_size: Any
+    indices: Any, kernel_size: PerAxis, stride: PerAxis, padding: PerAxis, output_size: Any
 ) -> Unpooling:
     """The graph of `MaxUnpool`, for a `Signal` of indices."""
-    grid, dims = indices.grid, len(kernel_size)
-    rule = Sliding(kernel_size, stride, padding, padding, (1,) * dims, "zeros", False)
+    grid, dims = indices.grid, len(indices.grid.size)
+    rule = sliding(dims, kernel_size, stride, padding, 1)
     size = usual = fine_size(grid.size, rule, (0,) * dims)
     if output_size is not None:
         size = tuple(output_size)[-dims:]
         fits = len(output_size) in (dims, dims + 1, dims + 2) and all(
-            abs(n - m) < step for n, m, step in zip(size, usual, stride, strict=True)
+            abs(n - m) < step for n, m, step in zip(size, usual, rule.stride, strict=True)
         )
         if not fits:
             raise ValueError(f"output_size {output_size} must be within a stride of {usual}")

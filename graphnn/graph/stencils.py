@@ -160,7 +160,7 @@ class Window(Stencil):
         return f"{self.source}.window({rule.kernel_size}{''.join(shown)}{mode})"
 
 
-def _sliding(
+def sliding(
     dims: int, kernel_size: PerAxis, stride: PerAxis, padding: PerAxis | str,
     dilation: PerAxis, padding_mode: str = "zeros", ceil_mode: bool = False,
 ) -> Sliding:  # fmt: skip
@@ -180,7 +180,7 @@ def _sliding(
 
 def window(grid: Grid, *arguments: Any) -> Window:
     """`Grid.window`. A coarse site is present if any site in its block of `stride` is."""
-    rule = _sliding(len(grid.size), *arguments)
+    rule = sliding(len(grid.size), *arguments)
     size = tuple(_coarse_length(grid, rule, axis) for axis in range(len(grid.size)))
     if size == grid.size and set(rule.stride) == {1}:
         return Window(grid, grid, rule)
@@ -242,7 +242,7 @@ def transposed_window(
     dilation: PerAxis, output_padding: PerAxis,
 ) -> Graph:  # fmt: skip
     """The reverse of the window that leads to `grid`: the graph of a transposed convolution."""
-    rule = _sliding(len(grid.size), kernel_size, stride, padding, dilation)
+    rule = sliding(len(grid.size), kernel_size, stride, padding, dilation)
     extra = per_axis(output_padding, len(grid.size), "output_padding", least=0)
     if any(n >= max(pair) for n, *pair in zip(extra, rule.stride, rule.dilation, strict=True)):
         raise ValueError(f"output_padding {extra} must be below the stride or the dilation")

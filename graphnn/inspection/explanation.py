@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import Module
 
+from graphnn import nn
 from graphnn.graph import Graph
 from graphnn.graph.levels import Packed
 from graphnn.graph.structured import Band, Structured
@@ -40,26 +41,46 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
     also be a function.
     """
     steps: list[Step] = []
-    running = [(getattr(model, "__name__", "model"), 0)]
+    running = [getattr(model, "__name__", "model")]
+    first_steps: list[int] = []
 
     def enter(name: str, module: Module, arguments: Any) -> None:
         kind = type(module).__name__
-        running.append((f"{name} ({kind})" if name else kind, len(steps)))
+        running.append(f"{name} ({kind})" if name else kind)
+        first_steps.append(len(steps))
 
     def leave(name: str, module: Module, out: Any) -> None:
-        label, first = running.pop()
-        is_leaf = next(module.children(), None) is None
-        if len(steps) == first and is_leaf:
+        label, first = running.pop(), first_steps.pop()
+        if any(step.layer == label and step.graph for step in steps[first:]):
+            return
+        if _is_unconverted(module):
+            why = f"not converted, so it runs as it is: {type(module).__module__}"
+            steps.insert(first, Step(label, "", "", "", "torch", why))
+        elif next(module.children(), None) is None:
             steps.append(Step(label, "", "", "", "", "plain torch, with no message passing"))
 
     def observe(graph: Graph, message: Any, reduce: Any, route: str) -> None:
         name = getattr(message, "__name__", type(message).__name__).strip("_")
         reduction = "softmax" if isinstance(reduce, Softmax) else reduce or "the step's own"
-        steps.append(Step(running[-1][0], repr(graph), name, reduction, *_route(graph, route)))
+        steps.append(Step(running[-1], repr(graph), name, reduction, *_route(graph, route)))
 
     with watching(model, enter, leave), choosing("observer", observe), torch.no_grad():
         model(*inputs, **options)
     return Explanation(steps)
+
+
+_CLASSIC = tuple(getattr(torch.nn, name) for name in nn.__all__ if hasattr(torch.nn, name))
+
+
+def _is_unconverted(module: Module) -> bool:
+    """Whether a module of another library did a layer's work."""
+    if hasattr(module, "propagate"):
+        return True
+    is_update = isinstance(
+        module, torch.nn.Dropout | torch.nn.modules.linear.NonDynamicallyQuantizableLinear
+    )
+    is_ours = type(module).__module__.startswith("graphnn.")
+    return isinstance(module, _CLASSIC) and not (is_ours or is_update)
 
 
 def _route(graph: Graph, route: str) -> tuple[str, str]:

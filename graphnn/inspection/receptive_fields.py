@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from graphnn.inspection.watching import watching
 from graphnn.nn.base import GraphLayer
-from graphnn.nn.linear import SparseLinear
+from graphnn.nn.on_edges import SparseLinear
 from graphnn.ops import Signal
 from graphnn.ops.routing import WALK, choosing
 
@@ -78,7 +78,8 @@ def _node_axes(module: Module, arguments: tuple[Any, ...]) -> tuple[int, ...] | 
         return (0,) if is_first else (-2,)
     if isinstance(module, GraphLayer):
         return (-2,)
-    dims = re.search(r"(?:Conv|ConvTranspose|[Pp]ool)(\d)d$", type(module).__name__)
+    kind = getattr(module, "dense_class", type(module))
+    dims = re.search(r"(?:Conv|ConvTranspose|[Pp]ool)(\d)d$", kind.__name__)
     if dims:
         return (0,) if has_graph else tuple(range(-int(dims[1]), 0))
     return tuple(range(2, arguments[0].dim())) if isinstance(module, torch.nn.Upsample) else None

@@ -38,6 +38,9 @@ class Operator(ABC):
     If this is empty, `vmap` loops.
     """
 
+    strided: int | None = None
+    """The position of an argument that `forward` takes in any layout."""
+
     def __init__(self) -> None:
         _LIBRARY.define(f"{self.name}({_KEY}, {self.schema}")
         _LIBRARY.impl(self.name, self._run_from_key, "CompositeExplicitAutograd")
@@ -96,7 +99,14 @@ class Operator(ABC):
             return self._registered(*graph.key(), *arguments)
 
     def _launch(self, graph: Graph, arguments: Sequence[Any]) -> Any:
-        dense = [a if type(a) in _CONSTANTS else a.resolve_neg().contiguous() for a in arguments]
+        dense = [
+            a
+            if type(a) in _CONSTANTS
+            else a.resolve_neg()
+            if at == self.strided
+            else a.resolve_neg().contiguous()
+            for at, a in enumerate(arguments)
+        ]
         if graph.device.type == "cuda":
             with torch.cuda.device(graph.device):  # Triton launches on the current device
                 return self.forward(graph, *dense)

@@ -2,6 +2,15 @@
 
 from graphnn.nn.activations import LeakyThresholdedReLU, Swish, ThresholdedReLU
 from graphnn.nn.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from graphnn.nn.blocks import (
+    Bottleneck,
+    DepthwiseSeparableConv2d,
+    Inception,
+    MultiHead,
+    Residual,
+    SmallKernels,
+    SpatiallySeparableConv2d,
+)
 from graphnn.nn.conv import (
     Conv1d,
     Conv2d,
@@ -14,9 +23,10 @@ from graphnn.nn.dropout import Dropout
 from graphnn.nn.gat import GATConv, GATv2Conv
 from graphnn.nn.gcn import GCNConv
 from graphnn.nn.gin import GINConv, GINEConv
-from graphnn.nn.linear import Linear, SparseLinear
+from graphnn.nn.linear import Linear
 from graphnn.nn.multihead import MultiheadAttention
 from graphnn.nn.nn_conv import NNConv
+from graphnn.nn.on_edges import SparseConv, SparseLinear
 from graphnn.nn.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -38,7 +48,12 @@ from graphnn.nn.recurrent import GRU, LSTM, RNN
 from graphnn.nn.rgcn import RGCNConv
 from graphnn.nn.sage import SAGEConv
 from graphnn.nn.set2set import Set2Set
-from graphnn.nn.transformer import TransformerDecoderLayer, TransformerEncoderLayer
+from graphnn.nn.transformer import (
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from graphnn.nn.transformer_conv import TransformerConv
 from graphnn.nn.upsampling import Upsample
 
@@ -58,18 +73,21 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "Bottleneck",
     "Conv1d",
     "Conv2d",
     "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "DepthwiseSeparableConv2d",
     "Dropout",
     "GATConv",
     "GATv2Conv",
     "GCNConv",
     "GINConv",
     "GINEConv",
+    "Inception",
     "LeakyThresholdedReLU",
     "Linear",
     "MaxPool1d",
@@ -78,16 +96,23 @@ __all__ = [
     "MaxUnpool1d",
     "MaxUnpool2d",
     "MaxUnpool3d",
+    "MultiHead",
     "MultiheadAttention",
     "NNConv",
     "RGCNConv",
+    "Residual",
     "SAGEConv",
     "Set2Set",
+    "SmallKernels",
+    "SparseConv",
     "SparseLinear",
+    "SpatiallySeparableConv2d",
     "Swish",
     "ThresholdedReLU",
     "TransformerConv",
+    "TransformerDecoder",
     "TransformerDecoderLayer",
+    "TransformerEncoder",
     "TransformerEncoderLayer",
     "Upsample",
 ]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
-from graphnn.graph.stencils import transposed_window, window
-from graphnn.nn.on_grids import Sites, like, read
+from graphnn.nn.functional import conv, conv_transpose
+from graphnn.nn.on_grids import Sites
 from graphnn.ops import messages, propagate
 
 
@@ -33,12 +33,15 @@ class _Conv(torch.nn.modules.conv._ConvNd):
     """
 
     def forward(self, input: Sites, graph: Graph | None = None) -> Any:
-        message = messages.Filter(self.weight, self.groups)
+        return self.convolve(self.weight, input, graph)
+
+    def convolve(self, weight: Tensor, input: Sites, graph: Graph | None = None) -> Any:
         if graph is not None:
-            return _on_graph(self, message, input, graph)
-        options = self.kernel_size, self.stride, self.padding, self.dilation, self.padding_mode
-        graph, x = read(input, len(self.kernel_size), window, *options)
-        return like(input, propagate(graph, message, src=x, plus=self.bias))
+            return _on_graph(self, messages.Filter(weight, self.groups), input, graph)
+        return conv(
+            len(self.kernel_size), input, weight, self.bias, self.stride, self.padding,
+            self.dilation, self.groups, self.padding_mode,
+        )  # fmt: skip
 
 
 class _ConvTranspose(torch.nn.modules.conv._ConvTransposeNd):
@@ -49,20 +52,24 @@ class _ConvTranspose(torch.nn.modules.conv._ConvTransposeNd):
     """
 
     def forward(self, input: Sites, output_size: Any = None, graph: Graph | None = None) -> Any:
-        message = messages.Filter(self.weight, self.groups, is_transposed=True)
+        return self.convolve(self.weight, input, output_size, graph)
+
+    def convolve(
+        self: Any, weight: Tensor, input: Sites, output_size: Any = None, graph: Graph | None = None
+    ) -> Any:
         if graph is not None:
             if output_size is not None:
                 raise ValueError("output_size has no meaning with graph=")
-            return _on_graph(self, message, input, graph)
+            return _on_graph(self, messages.Filter(weight, self.groups, True), input, graph)
         dims, extra = len(self.kernel_size), self.output_padding
-        options: Any = self.kernel_size, self.stride, self.padding, self.dilation
         if output_size is not None:
-            kernel_size, stride, padding, dilation = options
-            extra = self._output_padding(  # type: ignore[assignment]
-                input, output_size, stride, padding, kernel_size, dims, dilation  # type: ignore[arg-type]
-            )  # fmt: skip
-        graph, x = read(input, dims, transposed_window, *options, extra)
-        return like(input, propagate(graph, message, src=x, plus=self.bias))
+            extra = self._output_padding(
+                input, output_size, self.stride, self.padding, self.kernel_size, dims, self.dilation
+            )
+        return conv_transpose(
+            dims, input, weight, self.bias, self.stride, self.padding, extra, self.groups,
+            self.dilation,
+        )  # fmt: skip
 
 
 class Conv1d(_Conv, torch.nn.Conv1d):

@@ -74,12 +74,8 @@ class NNConv(GraphLayer):
         matrices = matrices.reshape(matrices.shape[0], src.shape[1], self.out_channels)
         if kinds is None:
             return propagate(
-                graph, _through_matrix, self.aggr, src=dense(src), edge=matrices, plus=own
+                graph, messages.edge_matrix, self.aggr, src=dense(src), edge=matrices, plus=own
             )
         return propagate(
             graph, messages.Relational(matrices), self.aggr, src=dense(src), edge=kinds[1], plus=own
         )
-
-
-def _through_matrix(src: Tensor, dst: None, edge: Tensor) -> Tensor:
-    return (src.unsqueeze(1) @ edge).squeeze(1)

@@ -43,7 +43,7 @@ def like(x: Sites, out: Signal) -> Any:
 
 
 def _without_lists(options: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(tuple(item) if isinstance(item, list) else item for item in options)
+    return tuple(tuple(item) if isinstance(item, list | tuple) else item for item in options)
 
 
 @uncompiled

@@ -8,17 +8,8 @@ from typing import Any
 import torch
 from torch.nn.modules import pooling
 
-from graphnn.graph.resampling import adaptive, unpooling
-from graphnn.graph.stencils import pooling_window
-from graphnn.nn.on_grids import Sites, like, read
-from graphnn.ops import Signal, messages, propagate
-from graphnn.ops.edge_data import Average
-from graphnn.ops.pooling import max_with_indices, unpool
-
-
-def _pooled(x: Sites, out: Signal) -> Any:
-    """Global pooling leaves no grid, so its result is a plain tensor."""
-    return out.dense() if isinstance(x, Signal) and max(out.grid.size) == 1 else like(x, out)
+from graphnn.nn import functional
+from graphnn.nn.on_grids import Sites
 
 
 class _MaxPool(pooling._MaxPoolNd):
@@ -27,11 +18,8 @@ class _MaxPool(pooling._MaxPoolNd):
     dims: int
 
     def forward(self, input: Sites) -> Any:
-        moves = self.kernel_size, self.stride or self.kernel_size, self.padding, self.dilation
-        graph, x = read(input, self.dims, pooling_window, *moves, "zeros", self.ceil_mode)
-        if self.return_indices:
-            return tuple(like(input, out) for out in max_with_indices(graph, x))
-        return like(input, propagate(graph, messages.copy, "max", src=x))
+        moves = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
+        return functional.max_pool(self.dims, input, *moves, self.return_indices)
 
 
 class _AvgPool(pooling._AvgPoolNd):
@@ -40,10 +28,9 @@ class _AvgPool(pooling._AvgPoolNd):
     dims: int
 
     def forward(self: Any, input: Sites) -> Any:
-        moves = self.kernel_size, self.stride or self.kernel_size, self.padding, 1
-        graph, x = read(input, self.dims, pooling_window, *moves, "zeros", self.ceil_mode)
-        share = Average(self.count_include_pad, self.divisor_override if self.dims > 1 else None)
-        return like(input, propagate(graph, messages.weighted, src=x, edge=share))
+        moves = self.kernel_size, self.stride, self.padding, self.ceil_mode
+        divisor = self.divisor_override if self.dims > 1 else None
+        return functional.avg_pool(self.dims, input, *moves, self.count_include_pad, divisor)
 
 
 class _AdaptiveMaxPool(pooling._AdaptiveMaxPoolNd):
@@ -52,10 +39,7 @@ class _AdaptiveMaxPool(pooling._AdaptiveMaxPoolNd):
     dims: int
 
     def forward(self, input: Sites) -> Any:
-        graph, x = read(input, self.dims, adaptive, self.output_size)
-        if self.return_indices:
-            return tuple(_pooled(input, out) for out in max_with_indices(graph, x))
-        return _pooled(input, propagate(graph, messages.copy, "max", src=x))
+        return functional.adaptive_max_pool(self.dims, input, self.output_size, self.return_indices)
 
 
 class _AdaptiveAvgPool(pooling._AdaptiveAvgPoolNd):
@@ -64,8 +48,7 @@ class _AdaptiveAvgPool(pooling._AdaptiveAvgPoolNd):
     dims: int
 
     def forward(self, input: Sites) -> Any:
-        graph, x = read(input, self.dims, adaptive, self.output_size)
-        return _pooled(input, propagate(graph, messages.copy, "mean", src=x))
+        return functional.adaptive_avg_pool(self.dims, input, self.output_size)
 
 
 class _MaxUnpool(pooling._MaxUnpoolNd):
@@ -74,15 +57,8 @@ class _MaxUnpool(pooling._MaxUnpoolNd):
     dims: int
 
     def forward(self: Any, input: Sites, indices: Sites, output_size: Any = None) -> Any:
-        x, places = (read(t, self.dims, _no_graph)[1] for t in (input, indices))
-        if places.dtype != torch.int64 or places.shape != x.shape or places.grid != x.grid:
-            raise ValueError(f"indices must be int64 and laid out like the input {x}, not {places}")
-        graph = unpooling(places, self.kernel_size, self.stride, self.padding, output_size)
-        return like(input, unpool(graph, x))
-
-
-def _no_graph(grid: Any) -> None:
-    return None
+        moves = self.kernel_size, self.stride, self.padding
+        return functional.max_unpool(self.dims, input, indices, *moves, output_size)
 
 
 class MaxPool1d(_MaxPool, torch.nn.MaxPool1d):

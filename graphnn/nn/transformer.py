@@ -36,13 +36,18 @@ class TransformerEncoderLayer(torch.nn.TransformerEncoderLayer):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.self_attn.__class__ = MultiheadAttention
-        # Otherwise torch's TransformerEncoder would hand this layer nested tensors.
-        self.activation_relu_or_gelu = 0
 
     def forward(
         self, src: Tensor, src_mask: Tensor | None = None,
         src_key_padding_mask: Tensor | None = None, is_causal: bool = False, graph: Edges = None,
     ) -> Tensor:  # fmt: skip
+        if src.is_nested:  # as torch's encoder passes a padded batch in evaluation
+            lengths = [len(sequence) for sequence in src.unbind()]
+            padded = src.to_padded_tensor(0.0)
+            ends = torch.tensor(lengths, device=src.device).unsqueeze(1)
+            padding = torch.arange(padded.shape[1], device=src.device) >= ends
+            out = self.forward(padded, src_mask, padding, is_causal, graph)
+            return torch.nested.as_nested_tensor([x[:n] for x, n in zip(out, lengths, strict=True)])
         masks = src_mask, src_key_padding_mask, is_causal, graph
         x = _residual(
             self, self.norm1, _attention(self.self_attn, self.dropout1, None, *masks), src
@@ -71,3 +76,31 @@ class TransformerDecoderLayer(torch.nn.TransformerDecoderLayer):
         x = _residual(self, self.norm1, _attention(self.self_attn, self.dropout1, None, *own), tgt)
         across = _attention(self.multihead_attn, self.dropout2, memory, *other)
         return _residual(self, self.norm3, self._ff_block, _residual(self, self.norm2, across, x))
+
+
+class TransformerEncoder(torch.nn.TransformerEncoder):
+    """torch's stack of encoder layers, which also hands each of them `graph`."""
+
+    def forward(
+        self, src: Tensor, mask: Tensor | None = None, src_key_padding_mask: Tensor | None = None,
+        is_causal: bool | None = None, graph: Edges = None,
+    ) -> Tensor:  # fmt: skip
+        if graph is None and not (is_causal and mask is None):
+            return super().forward(src, mask, src_key_padding_mask, is_causal)
+        for layer in self.layers:
+            src = layer(src, mask, src_key_padding_mask, bool(is_causal), graph=graph)
+        return src if self.norm is None else self.norm(src)
+
+
+class TransformerDecoder(torch.nn.TransformerDecoder):
+    """torch's stack of decoder layers, which also hands each of them the graphs."""
+
+    def forward(  # type: ignore[override]
+        self, tgt: Tensor, memory: Tensor, *masks: Any,
+        graph: Edges = None, memory_graph: Edges = None, **options: Any,
+    ) -> Tensor:  # fmt: skip
+        if graph is None and memory_graph is None:
+            return super().forward(tgt, memory, *masks, **options)
+        for layer in self.layers:
+            tgt = layer(tgt, memory, *masks, **options, graph=graph, memory_graph=memory_graph)
+        return tgt if self.norm is None else self.norm(tgt)

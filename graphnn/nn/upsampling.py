@@ -4,10 +4,8 @@ from typing import Any
 
 import torch
 
-from graphnn.graph.resampling import AXES_OF_MODE, interpolation
-from graphnn.nn.on_grids import Sites, like, read
-from graphnn.ops import messages, propagate
-from graphnn.ops.edge_data import Interpolated
+from graphnn.nn.functional import interpolate
+from graphnn.nn.on_grids import Sites
 
 
 class Upsample(torch.nn.Upsample):
@@ -22,10 +20,4 @@ class Upsample(torch.nn.Upsample):
 
     def forward(self, input: Sites) -> Any:
         options = self.size, self.scale_factor, self.mode, self.align_corners
-        graph, x = read(
-            input, input.dim() - 2, interpolation, *options, self.recompute_scale_factor
-        )
-        if self.mode in AXES_OF_MODE:
-            return like(input, propagate(graph, messages.weighted, src=x, edge=Interpolated()))
-        reduce = "mean" if self.mode == "area" else "sum"
-        return like(input, propagate(graph, messages.copy, reduce, src=x))
+        return interpolate(input, *options, self.recompute_scale_factor)

@@ -14,11 +14,12 @@ _IS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 # How many dense multiply-adds take as long as one of ours. Only those for AVX2 are measured.
 _SLOWDOWN = {
-    "convolution": {"cpu": 1.15 if _IS_AVX2 else 2.0, "cuda": 8.0},
+    "convolution": {"cpu": 1.0 if _IS_AVX2 else 2.0, "cuda": 8.0},
     "linear": {"cpu": 3.2 if _IS_AVX2 else 5.0, "cuda": 20.0},
     "attention": {"cpu": 3.0, "cuda": 16.0},
 }
-_MOVE = 60  # the cost of copying a number to or from a dense layout
+_MOVE = 60  # the cost of filling in a number of a dense matrix
+_SITE = 150  # that of moving one between rows and an image
 _EDGE = 8  # that of an edge beyond its products, in input channels or samples
 
 
@@ -35,7 +36,7 @@ def dense_convolution_wins(
     rows = window.num_edges * (batch if window.source.num_samples is None else 1)
     areas = math.prod(window.source.size), math.prod(window.target.size)
     products = areas[1] * math.prod(window.rule.kernel_size) * groups * inner * width
-    dense = batch * (products + _MOVE * (areas[0] * channels[0] + areas[1] * channels[1]))
+    dense = batch * (products + _SITE * (areas[0] * channels[0] + areas[1] * channels[1]))
     return dense < rows * groups * per_edge * _slowdown("convolution", window.device)
 
 

@@ -24,6 +24,7 @@ __all__ = [
     "copy",
     "copy_edge",
     "dot",
+    "edge_matrix",
     "normalized",
     "weighted",
 ]
@@ -61,6 +62,11 @@ def normalized(src: tuple[Tensor, Tensor], dst: Tensor, edge: Tensor | None) -> 
     x, scale = as_pair(src)
     weight = scale * dst if edge is None else scale * dst * edge
     return weighted(x, None, weight).to(x.dtype)
+
+
+def edge_matrix(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
+    """x_j @ A_e, for x [E, in] and A [E, in, out]."""
+    return (src.unsqueeze(1) @ edge).squeeze(1)
 
 
 def dot(src: Tensor, dst: Tensor, edge: Any) -> Tensor:

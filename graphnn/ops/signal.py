@@ -22,8 +22,9 @@ HANDLERS: dict[Callable[..., Any], Callable[..., Any]] = {}
 class Signal:
     """Channels at the present sites of a `Grid`, for a batch; made by `Grid.signal`.
 
-    Layers on grids take one and return one. So do pointwise functions, and `torch.cat` along the
-    channels. A tensor beside it must be the same at every site, such as one of shape [C, 1, 1].
+    Layers on grids take one and return one. So do pointwise functions, `torch.cat` along the
+    channels, and the functional forms of those layers. A tensor beside it must be the same at
+    every site, such as one of shape [C, 1, 1].
     """
 
     __slots__ = ("grid", "values")

@@ -116,6 +116,16 @@ def as_features(x: Any) -> Features:
     return x
 
 
+def sparse_if_constant(x: Tensor) -> Features:
+    """`sparse_if_faster`, once `x` has been seen before: a new pattern costs more than it saves."""
+    if not is_plain_eager() or x.requires_grad or x.dim() != 2 or x.shape[1] < _MIN_FEATURES:
+        return x
+    if x in _PATTERNS:
+        return sparse_if_faster(x)
+    _PATTERNS[x] = None, None
+    return x
+
+
 def sparse_if_faster(x: Any) -> Features:
     """A wide CPU matrix that is mostly zeros as `SparseFeatures`; anything else as it is."""
     x = as_features(x)

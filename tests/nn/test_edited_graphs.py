@@ -206,9 +206,9 @@ def test_decoder_graphs_and_torchs_stack():
     torch.testing.assert_close(layer(x, memory, tgt_is_causal=True, memory_graph=across), expected)
     encoder = gnn.nn.TransformerEncoderLayer(4, 2, 4, batch_first=True).eval()
     padding = torch.arange(2) >= torch.tensor([[1], [2], [2], [1], [2]])
-    with torch.no_grad(), pytest.warns(UserWarning, match="nested"):
+    with torch.no_grad():
         out = nn.TransformerEncoder(encoder, 1).eval()(x, src_key_padding_mask=padding)
-    torch.testing.assert_close(out, encoder(x, None, padding))
+    torch.testing.assert_close(out, encoder(x, None, padding) * ~padding.unsqueeze(2))
 
 
 @pytest.mark.parametrize("backend", ["auto", "sparse", "reference"])

@@ -58,9 +58,9 @@ def test_masked_convolution_is_zero_filling(route, mask, kernel, stride, groups)
 def test_the_route_by_cost_gives_the_same(density, samples):
     grid = gnn.Grid((16, 16), mask=torch.rand(*samples, 16, 16) < density, wrap=(False, True))
     net = nn.Sequential(
-        gnn.nn.Conv2d(2, 9, 5, 2, 2), gnn.nn.ConvTranspose2d(9, 2, 4, 2, 1)
+        gnn.nn.Conv2d(1, 9, 7, 2, 3), gnn.nn.ConvTranspose2d(9, 1, 8, 2, 3)
     ).double()
-    x = leaf(2, 2, 16, 16)
+    x = leaf(2, 1, 16, 16)
 
     def run():
         return net(grid.signal(x)).dense()
@@ -275,7 +275,7 @@ def test_a_window_is_an_ordinary_graph(backend):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda s: s.mean((2, 3)),
+        lambda s: s.mean(2),
         lambda s: s.view(2, -1),
         lambda s: s[:, 0],
         lambda s: s.T,

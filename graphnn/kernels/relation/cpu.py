@@ -5,6 +5,7 @@ from numba.extending import register_jitable
 from torch import Tensor
 
 from graphnn.graph.relations import Groups
+from graphnn.kernels.relation.cpu_weights import in_panels
 from graphnn.runtime.jit import Body, Kernel, Pointer, stack
 from graphnn.runtime.simd import (
     ELEMENTS,
@@ -213,14 +214,15 @@ def product(groups: Groups, scale: Tensor | None, x: Tensor, weight: Tensor, out
     (count, parts, inner, width), tiles = weight.shape, groups.num_tiles
     shared: tuple = *groups.arrays, x.shape[1], count, parts
     if inner == width == 1:
-        _diagonal((x.dtype, False), tiles, *shared, tiles, tiles, scale, x, weight, out)
+        _diagonal(
+            (x.dtype, False), tiles, *shared, tiles, tiles, scale, x, weight.contiguous(), out
+        )
         return
     height, lanes = _block(x.dtype, width)
     spare, padded = -width % lanes, out
     if spare:
-        weight = torch.nn.functional.pad(weight, (0, spare))
         padded = out.new_zeros((*out.shape[:2], parts, width + spare))
-    panels = weight.unflatten(3, (-1, lanes)).transpose(2, 3).contiguous()
+    panels = in_panels(weight, lanes)
     tasks = tiles * parts * -(-(width + spare) // WIDTH)
     _product(
         (x.dtype, height, lanes), tasks, *shared, inner, width + spare, scale, x, panels, padded
@@ -244,4 +246,5 @@ def outer(groups: Groups, scale: Tensor | None, x: Tensor, y: Tensor, shape: tup
     _outer(
         (x.dtype, height, lanes), tasks, *shared, inner, width, scale, x, y, tiles, slices, partials
     )
-    return partials[..., :inner, :width].sum(0)
+    found = partials[..., :inner, :width]
+    return found[0] if slices == 1 else found.sum(0)

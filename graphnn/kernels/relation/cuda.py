@@ -149,7 +149,7 @@ def _blocks(shape: tuple, dtype: torch.dtype) -> tuple[tuple, int, int]:
 def product(groups: Groups, scale: Tensor | None, x: Tensor, weight: Tensor, out: Tensor) -> None:
     constants, _, across = _blocks(weight.shape, x.dtype)
     _product[groups.num_tiles * across,](
-        *groups.arrays, x.shape[1], weight.shape[0], scale, x, weight, out, *constants,
+        *groups.arrays, x.shape[1], weight.shape[0], scale, x, weight.contiguous(), out, *constants,
         **LAUNCH,
     )  # fmt: skip
 

@@ -10,8 +10,9 @@ from graphnn.graph.relations import group_by_relation
 from graphnn.kernels.base import Gradients, Operator
 from graphnn.kernels.devices import version
 from graphnn.kernels.gather.op import product_rule
-from graphnn.kernels.linear.op import sum_rows
+from graphnn.kernels.linear.op import MIN_ELEMENTS, sum_rows
 from graphnn.runtime.memory import accumulator, empty
+from graphnn.runtime.modes import has_memory, is_plain_eager
 
 
 class RelationProduct(Operator):
@@ -25,6 +26,7 @@ class RelationProduct(Operator):
     name = "relation_product"
     schema = "Tensor x, Tensor weight, Tensor relations, Tensor? scale, Tensor? bias) -> Tensor"
     rows = "s-ee"
+    strided = 1
 
     def fake(self, graph: Graph, *arguments: Any) -> Tensor:
         x, weight = arguments[:2]
@@ -47,26 +49,36 @@ class RelationProduct(Operator):
         self, arguments: Sequence[Any], results: Any, needed: Sequence[bool]
     ) -> Sequence[Any]:
         x, weight, relations, scale, _ = arguments
-        count, parts = weight.shape[:2]
-        return (
-            x if needed[1] else None,
-            weight if needed[0] else None,
-            relations,
-            scale,
-            count,
-            parts,
-        )
+        kept = x if needed[1] else None, weight if needed[0] else None
+        order = None
+        if is_plain_eager() and weight.is_cpu and weight.numel() >= MIN_ELEMENTS:
+            order = (
+                None
+                if weight.is_contiguous()
+                else tuple(sorted(range(4), key=weight.stride, reverse=True))
+            )
+        return *kept, relations, scale, *weight.shape[:2], order
 
     def backward(
         self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]
     ) -> Gradients:
-        x, weight, relations, scale, count, parts = saved
+        x, weight, relations, scale, count, parts, order = saved
         grad_x = grad_weight = grad_bias = None
         grad = grad.contiguous()
         if needed[0]:
             grad_x = relation_product(graph.reversed(), grad, weight.mT, relations, scale, None)
         if needed[1]:
             grad_weight = relation_outer(graph, x, grad, relations, scale, count, parts)
+            if (
+                order
+                and is_plain_eager()
+                and has_memory(grad_weight)
+                and not grad_weight.requires_grad
+            ):
+                # Autograd would otherwise bring it to the weight's layout, slowly.
+                from graphnn.kernels.relation.cpu_weights import with_order
+
+                grad_weight = with_order(grad_weight, order)
         if needed[4]:
             grad_bias = sum_rows(grad)
         return grad_x, grad_weight, None, None, grad_bias

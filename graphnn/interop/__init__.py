@@ -1,0 +1,5 @@
+"""Converts models of other libraries."""
+
+from graphnn.interop.lifting import lift
+
+__all__ = ["lift"]

@@ -1,0 +1,180 @@
+"""PyG's layers, running as ours. Each class here is both, and falls back to PyG's own code for
+the calls that ours would answer differently or refuse."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.overrides import TorchFunctionMode
+from torch_geometric import nn as pyg
+
+from graphnn import nn
+from graphnn.graph import Graph, as_graph
+from graphnn.nn.attention import AttentionLayer
+from graphnn.nn.projection import Projection
+from graphnn.ops.dropout import dropout
+from graphnn.ops.sparse_features import sparse_if_constant
+from graphnn.runtime.modes import is_plain_eager
+
+_HOOKS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+
+
+class Linear(Projection, pyg.Linear):
+    reset_parameters = pyg.Linear.reset_parameters
+
+
+class _Lifted:
+    absent: tuple[str, ...] = ()
+    """The optional parts that PyG leaves unset, where we expect None."""
+    takes_sparse_features = False
+
+    def __init_subclass__(cls: Any) -> None:
+        cls.ours, cls.theirs = cls.__bases__[1:]
+        cls.reset_parameters = cls.theirs.reset_parameters
+
+        # PyG's containers read the signature to see which edge data a layer takes.
+        def forward(self: Any, x: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
+            return self.run(x, edge_index, *args, **kwargs)
+
+        forward.__signature__ = inspect.signature(cls.theirs.forward)  # type: ignore[attr-defined]
+        cls.forward = forward
+
+    def run(self: Any, x: Any, edges: Any, *args: Any, **kwargs: Any) -> Any:
+        is_listed = isinstance(edges, Tensor) and edges.layout == torch.strided
+        is_ours = (is_listed or isinstance(edges, Graph)) and not self._is_watched()
+        if not is_ours or self.differs(x, *args, **kwargs):
+            edges = edges.edge_index if isinstance(edges, Graph) else edges
+            return self.theirs.forward(self, x, edges, *args, **kwargs)
+        if self.takes_sparse_features and isinstance(x, Tensor):
+            x = sparse_if_constant(x)
+        return self.ours.forward(self, x, edges, *args, **kwargs)
+
+    def differs(self: Any, x: Any, *args: Any, **kwargs: Any) -> bool:
+        return isinstance(x, tuple | list) and self.flow != "source_to_target"
+
+    def _set_jittable_templates(self, *arguments: Any) -> None:
+        """Inherit PyG's generated code: a second round would hide the original from explainers."""
+
+    def _is_watched(self: Any) -> bool:
+        """Whether an explainer or a hook expects to see PyG's messages."""
+        hooks = (f"_{step}_forward{when}_hooks" for step in _HOOKS for when in ("", "_pre"))
+        return bool(self._explain) or any(map(vars(self).get, hooks))
+
+
+class GCNConv(_Lifted, nn.GCNConv, pyg.GCNConv):
+    takes_sparse_features = True
+
+    def differs(self, x: Any, edge_weight: Tensor | None = None) -> bool:  # type: ignore[override]
+        return self.improved and edge_weight is None
+
+
+class SAGEConv(_Lifted, nn.SAGEConv, pyg.SAGEConv):
+    absent, takes_sparse_features = ("lin", "lin_r"), True
+
+
+class _Attention:
+    def read(self: Any, x: Any, edges: Any, size: Any = None) -> Any:
+        """PyG gives source i and target i a self-loop even if they are in two node sets."""
+        if isinstance(x, tuple | list) and isinstance(edges, Tensor):
+            counts = size or (len(x[0]), len(x[0] if x[1] is None else x[1]))
+            edges = as_graph(edges, tuple(counts), shared_ids=True)  # type: ignore[arg-type]
+        return AttentionLayer.read(self, x, edges, size)
+
+
+class GATConv(_Lifted, nn.GATConv, pyg.GATConv):
+    takes_sparse_features, read = True, _Attention.read
+
+    def differs(self, x: Any, edge_attr: Any = None, *args: Any, **kwargs: Any) -> bool:
+        return super().differs(x) or (edge_attr is not None and self.edge_dim is None)
+
+
+class GATv2Conv(_Lifted, nn.GATv2Conv, pyg.GATv2Conv):
+    takes_sparse_features, read = True, _Attention.read
+
+
+class TransformerConv(_Lifted, nn.TransformerConv, pyg.TransformerConv):
+    def differs(self, x: Any, edge_attr: Any = None, *args: Any, **kwargs: Any) -> bool:
+        return super().differs(x) or (edge_attr is not None and self.edge_dim is None)
+
+
+class GINConv(_Lifted, nn.GINConv, pyg.GINConv):
+    pass
+
+
+class GINEConv(_Lifted, nn.GINEConv, pyg.GINEConv):
+    pass
+
+
+class NNConv(_Lifted, nn.NNConv, pyg.NNConv):
+    absent = ("lin",)
+
+
+class RGCNConv(_Lifted, nn.RGCNConv, pyg.RGCNConv):
+    pass
+
+
+_LIFTED: dict[Any, Any] = {cls.theirs: cls for cls in _Lifted.__subclasses__()}  # type: ignore[attr-defined]
+
+
+def convert(model: Module, modules: Iterable[Any]) -> None:
+    """Change the class of each of the `modules` of `model` that we have a layer for."""
+    layers = [module for module in modules if _is_convertible(module)]
+    for layer in layers:
+        layer.__class__ = _LIFTED[type(layer)]
+        for name in layer.absent:
+            if not hasattr(layer, name):
+                setattr(layer, name, None)
+        if isinstance(layer, AttentionLayer):
+            layer.out_width = layer.out_channels * (layer.heads if layer.concat else 1)
+        for part in _projections(layer):
+            part.__class__ = Linear
+    if layers and model not in layers and "forward" not in vars(model):
+        model.forward = _WithFastDropout(model)
+
+
+def _projections(layer: Module) -> list[Module]:
+    return [part for name, part in layer.named_children() if name.startswith(("lin", "res"))]
+
+
+def _is_convertible(layer: Any) -> bool:
+    if type(layer) not in _LIFTED:
+        return False
+    attends = issubclass(_LIFTED[type(layer)], AttentionLayer)
+    reductions = ("sum", "add") if attends else ("sum", "add", "mean", "max", "min")
+    parts = _projections(layer)
+    return (
+        layer.aggr in reductions
+        and layer.node_dim == (0 if attends or type(layer) is pyg.RGCNConv else -2)
+        and all(
+            type(part) in (pyg.Linear, Linear) and "forward" not in vars(part) for part in parts
+        )
+    )
+
+
+class _WithFastDropout:
+    """A model's own `forward`, with our dropout for torch's, which can be most of a step."""
+
+    def __init__(self, model: Module) -> None:
+        self.model = model
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(type(self.model).forward.__get__(self.model))
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if not (is_plain_eager() and self.model.training):
+            return type(self.model).forward(self.model, *arguments, **options)
+        with _FastDropout():
+            return type(self.model).forward(self.model, *arguments, **options)
+
+
+class _FastDropout(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.nn.functional.dropout and not kwargs["inplace"]:
+            return dropout(args[0], kwargs["p"], kwargs["training"])
+        return function(*args, **(kwargs or {}))

@@ -1,0 +1,32 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from graphnn.nn import BatchNorm1d, Dropout, Linear
+
+
+class MLP(torch.nn.Module):
+    """`Linear` layers of the given `widths`, input first, with an activation between them.
+
+    Shapes: [..., widths[0]] -> [..., widths[-1]]; with `batch_norm`, [B, widths[0]].
+    """
+
+    def __init__(
+        self, widths: Sequence[int], activation: Callable[[], torch.nn.Module] = torch.nn.ReLU,
+        dropout: float = 0.0, batch_norm: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        if len(widths) < 2:
+            raise ValueError(f"an MLP needs an input and an output width, not {list(widths)}")
+        self.layers = torch.nn.Sequential()
+        for before, after in pairwise(widths[:-1]):
+            norm = [BatchNorm1d(after)] if batch_norm else []
+            self.layers.extend([Linear(before, after), *norm, activation(), Dropout(dropout)])
+        self.layers.append(Linear(widths[-2], widths[-1]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x)

@@ -24,6 +24,7 @@ bench: .venv/.core
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.classic
 	$(BIN)/python -m benchmarks.networks
+	$(BIN)/python -m benchmarks.messages
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -11,8 +11,9 @@ from benchmarks.peers import ATTENDING, contenders
 from benchmarks.timing import Step, report
 
 
-def peak_mebibytes(step: Step) -> float:
-    step()  # builds the graph's forms, which count as inputs for both libraries
+def peak_mebibytes(step: Step, is_cold: bool = True) -> float:
+    if is_cold:
+        step()  # builds the graph's forms, which count as inputs for both libraries
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
         step()
     events = [

@@ -51,6 +51,18 @@ def route(request, monkeypatch):
 
 
 @pytest.fixture
+def always_traced(monkeypatch):
+    """Traces messages on small graphs too."""
+    monkeypatch.setattr("graphnn.ops.tracing.running.MIN_EDGES", 0)
+
+
+@pytest.fixture
+def small_chunks(always_traced, monkeypatch):
+    monkeypatch.setattr("graphnn.ops.tracing.running.CHUNK_NUMBERS", {"cpu": 32, "cuda": 32})
+    monkeypatch.setattr("graphnn.ops.tracing.running.STORED_CHUNKS", 1)
+
+
+@pytest.fixture
 def data_root():
     root = os.environ.get("GRAPHNN_DATA")
     if not root or not Path(root, "planetoid", "ind.pubmed.allx").exists():

@@ -31,6 +31,11 @@ def test_networks():
     assert after < before
 
 
+def test_forces():
+    errors = re.findall(r"force error ([\d.]+)", run_example("forces.py", "--epochs", 15))
+    assert float(errors[-1]) < float(errors[0]) / 4
+
+
 def test_sparsity(tmp_path):
     output = run_example("sparsity.py", "--seeds", 2, "--epochs", 1, "--plot", tmp_path / "a.png")
     errors = [float(number) for number in re.findall(r"removed: ([\d.]+)", output)]
@@ -47,7 +52,14 @@ def test_citation(data_root, model):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/classic-layers.md", "docs/networks.md"]
+    "page",
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/classic-layers.md",
+        "docs/networks.md",
+        "docs/own-layers.md",
+    ],
 )
 def test_documentation(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -59,10 +59,10 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
         elif next(module.children(), None) is None:
             steps.append(Step(label, "", "", "", "", "plain torch, with no message passing"))
 
-    def observe(graph: Graph, message: Any, reduce: Any, route: str) -> None:
+    def observe(graph: Graph, message: Any, reduce: Any, route: str, detail: str) -> None:
         name = getattr(message, "__name__", type(message).__name__).strip("_")
         reduction = "softmax" if isinstance(reduce, Softmax) else reduce or "the step's own"
-        steps.append(Step(running[-1], repr(graph), name, reduction, *_route(graph, route)))
+        steps.append(Step(running[-1], repr(graph), name, reduction, *_route(graph, route, detail)))
 
     with watching(model, enter, leave), choosing("observer", observe), torch.no_grad():
         model(*inputs, **options)
@@ -83,7 +83,7 @@ def _is_unconverted(module: Module) -> bool:
     return isinstance(module, _CLASSIC) and not (is_ours or is_update)
 
 
-def _route(graph: Graph, route: str) -> tuple[str, str]:
+def _route(graph: Graph, route: str, detail: str) -> tuple[str, str]:
     grids = graph.grids
     if isinstance(graph, Band):
         is_unedited = graph.is_complete or graph.is_causal or graph.is_chain
@@ -98,6 +98,7 @@ def _route(graph: Graph, route: str) -> tuple[str, str]:
     how = {
         "fused": "one fused kernel",
         "edgewise": "the message runs as written, with a row per edge",
+        "traced": detail,
         "sweep": "swept level by level",
     }[route]
     taken = "sparse" if use_kernels(graph.device) else "reference"

@@ -9,6 +9,8 @@ import triton.language as tl
 from graphnn.graph.csr import Segments
 
 MAX_COLUMNS = 128
+# Left to choose, the assembler spills registers to fit more programs at once.
+KEEP_REGISTERS = {} if torch.version.hip else {"maxnreg": 255}
 
 
 def accumulator_type(dtype: torch.dtype) -> Any:

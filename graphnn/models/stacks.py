@@ -13,21 +13,12 @@ from torch.nn import ModuleList
 
 from graphnn.graph import Graph
 from graphnn.nn import Dropout, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv
+from graphnn.nn.activations import activation
 from graphnn.nn.base import reset
 from graphnn.nn.projection import projection
 from graphnn.ops.sparse_features import Features, as_features, sparse_if_faster
 
 Activation = str | Callable[[Tensor], Tensor] | None
-
-_ACTIVATIONS = {
-    "relu": torch.nn.ReLU,
-    "elu": torch.nn.ELU,
-    "leaky_relu": torch.nn.LeakyReLU,
-    "gelu": torch.nn.GELU,
-    "silu": torch.nn.SiLU,
-    "tanh": torch.nn.Tanh,
-    "prelu": torch.nn.PReLU,
-}
 
 
 def _batch_norm(channels: int) -> torch.nn.Module:
@@ -76,11 +67,7 @@ class Stack(torch.nn.Module, ABC):
         )
         self.out_channels = hidden_channels if out_channels is None else out_channels
         self.input_dropout, self.dropout = Dropout(input_dropout), Dropout(dropout)
-        self.act = (
-            _choose(_ACTIVATIONS, act, "act")()
-            if isinstance(act, str)
-            else act or torch.nn.Identity()
-        )
+        self.act = activation(act) if isinstance(act, str) else act or torch.nn.Identity()
         self.make_norm = _choose(_NORMS, norm, "norm")
         widths = [in_channels, *[hidden_channels] * (num_layers - 1), self.out_channels]
         self.convs = ModuleList(

@@ -20,13 +20,17 @@ from graphnn.nn.conv import (
     ConvTranspose3d,
 )
 from graphnn.nn.dropout import Dropout
+from graphnn.nn.edge_conv import EdgeConv
 from graphnn.nn.gat import GATConv, GATv2Conv
+from graphnn.nn.gated import CGConv, ResGatedGraphConv
 from graphnn.nn.gcn import GCNConv
+from graphnn.nn.geometric import CFConv, EGNNConv
 from graphnn.nn.gin import GINConv, GINEConv
 from graphnn.nn.linear import Linear
 from graphnn.nn.multihead import MultiheadAttention
 from graphnn.nn.nn_conv import NNConv
 from graphnn.nn.on_edges import SparseConv, SparseLinear
+from graphnn.nn.pna import PNAConv
 from graphnn.nn.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -74,6 +78,8 @@ __all__ = [
     "BatchNorm2d",
     "BatchNorm3d",
     "Bottleneck",
+    "CFConv",
+    "CGConv",
     "Conv1d",
     "Conv2d",
     "Conv3d",
@@ -82,6 +88,8 @@ __all__ = [
     "ConvTranspose3d",
     "DepthwiseSeparableConv2d",
     "Dropout",
+    "EGNNConv",
+    "EdgeConv",
     "GATConv",
     "GATv2Conv",
     "GCNConv",
@@ -99,7 +107,9 @@ __all__ = [
     "MultiHead",
     "MultiheadAttention",
     "NNConv",
+    "PNAConv",
     "RGCNConv",
+    "ResGatedGraphConv",
     "Residual",
     "SAGEConv",
     "Set2Set",

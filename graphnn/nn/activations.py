@@ -4,6 +4,23 @@ from typing import Any
 
 import torch
 
+_ACTIVATIONS = {
+    "relu": torch.nn.ReLU,
+    "elu": torch.nn.ELU,
+    "leaky_relu": torch.nn.LeakyReLU,
+    "gelu": torch.nn.GELU,
+    "silu": torch.nn.SiLU,
+    "tanh": torch.nn.Tanh,
+    "prelu": torch.nn.PReLU,
+}
+
+
+def activation(kind: Any) -> torch.nn.Module:
+    """A new activation, from its name or from a function that makes one."""
+    if isinstance(kind, str) and kind not in _ACTIVATIONS:
+        raise ValueError(f"act={kind!r} is not supported; choose from {list(_ACTIVATIONS)}")
+    return _ACTIVATIONS.get(kind, kind)()
+
 
 class ThresholdedReLU(torch.nn.Module):
     """y = max(0, x - threshold)"""

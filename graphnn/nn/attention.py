@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from graphnn.graph import Graph
-from graphnn.nn.base import GraphLayer, edge_features
+from graphnn.nn.base import GraphLayer
 from graphnn.ops import Softmax, edge_softmax, map_edges, messages, propagate
 from graphnn.ops.core import Message
 from graphnn.ops.dropout import check_probability
@@ -46,9 +46,9 @@ class AttentionLayer(GraphLayer):
         return x.view(x.shape[0], self.heads, self.out_channels)
 
     def read_edges(self, graph: Graph, edge_attr: Tensor | None) -> Tensor | None:
-        if edge_attr is not None and self.edge_dim is None:
-            raise ValueError("edge_attr was given, but the layer was built without edge_dim")
-        return None if edge_attr is None else edge_features(graph, edge_attr)
+        return (
+            None if edge_attr is None else self.read_edge_features(graph, edge_attr, self.edge_dim)
+        )
 
     def attend(
         self,

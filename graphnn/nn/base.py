@@ -79,6 +79,23 @@ class GraphLayer(torch.nn.Module):
         check_device(graph, src, "x")
         return graph, src, dst
 
+    def read_both(self, x: Nodes, edges: Graph | Tensor) -> tuple[Graph, Tensor, Tensor]:
+        """`read`, for a layer that needs dense [nodes, features] at both ends."""
+        graph, src, dst = self.read(x, edges)
+        if dst is None or src.dim() != 2 or dst.dim() != 2:
+            raise ValueError(
+                f"{type(self).__name__} needs [nodes, features] for sources and targets"
+            )
+        return graph, dense(src), dense(dst)
+
+    def read_edge_features(
+        self, graph: Graph, edge_attr: Tensor | None, width: int | None
+    ) -> Tensor | None:
+        """`edge_attr` as [E, features], needed exactly if the layer has a `width` for it."""
+        if not width and edge_attr is not None:
+            raise ValueError("edge_attr was given, but the layer was built without edge_dim")
+        return edge_features(graph, edge_attr) if width else None
+
 
 def reset(module: Any) -> None:
     """Reset `module`, or failing that its parts."""

@@ -17,7 +17,7 @@ from graphnn.ops.reductions import (
     softmax_weights,
 )
 from graphnn.ops.routing import WALK, choice, note, use_kernels
-from graphnn.ops.rows import Message, on_rows, send, steps_on
+from graphnn.ops.rows import Message, on_rows, send, steps_on, traced
 from graphnn.ops.signal import Signal
 from graphnn.runtime.modes import uncompiled
 
@@ -160,6 +160,8 @@ def map_edges(
     """
     steps = steps_on(checked_graph(graph, src, dst, edge))
     out = fused.map_edges(steps.graph, message, src, dst) if steps.use_kernels else None
+    if out is None:
+        out = traced(steps, message, None, src, dst, edge)[0]
     if out is None:
         out = send(steps, message, src, dst, edge)
         check_rows(steps.graph, out, "the message", steps.graph.num_edges, "edges")

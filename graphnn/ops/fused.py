@@ -45,10 +45,10 @@ def propagate(
         is_known = type(message) in _ATTENTIONS
         return _attend(graph, message, reduce, src, dst, edge, plus) if is_known else None
     if message is messages.copy and _is_float(src):
-        return _gather(graph, reduce, src, None, None, None, plus)
+        return gather(graph, reduce, src, None, None, None, plus)
     if message is messages.weighted and _is_float(src) and _is_float(edge):
         x = src.to(torch.promote_types(src.dtype, edge.dtype))
-        return _gather(graph, reduce, x, edge, None, None, plus)
+        return gather(graph, reduce, x, edge, None, None, plus)
     if message is messages.normalized:
         return _normalized(graph, reduce, src, dst, edge, plus)
     if type(message) in (messages.Relational, messages.Filter) and reduce not in SIGNS:
@@ -107,7 +107,7 @@ def _as_plus(graph: Graph, plus: Tensor | None, x: Tensor) -> Tensor | None:
     return plus.to(x.dtype)
 
 
-def _gather(
+def gather(
     graph: Graph, reduce: str, x: Tensor, weight: Tensor | None,
     src_scale: Tensor | None, dst_scale: Tensor | None, plus: Tensor | None,
 ) -> Tensor | None:  # fmt: skip
@@ -136,11 +136,9 @@ def _normalized(
         # The kernels' scales are constants, so these become part of the edge weight.
         steps = Edgewise(graph, use_kernels=True)
         weight = steps.from_sources(scale) * steps.from_targets(dst)
-        return _gather(
-            graph, reduce, x, weight if edge is None else weight * edge, None, None, plus
-        )
+        return gather(graph, reduce, x, weight if edge is None else weight * edge, None, None, plus)
     wide = accumulator(x.dtype)
-    return _gather(graph, reduce, x, edge, scale.to(wide), dst.to(wide), plus)
+    return gather(graph, reduce, x, edge, scale.to(wide), dst.to(wide), plus)
 
 
 def _relational(

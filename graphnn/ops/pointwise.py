@@ -31,5 +31,5 @@ def is_pointwise(name: str, arguments: tuple[Any, ...]) -> bool:
 
 def writes_in_place(name: str) -> bool:
     if name.endswith("__"):
-        return name.startswith("__i") and name != "__invert__"
+        return name.startswith("__i") and name[3:-2] in (*_ARITHMETIC, "div")
     return name.endswith("_")

@@ -14,8 +14,8 @@ BACKENDS = ("auto", "sparse", "reference")
 WALK = "walk"
 """The route that `receptive_field` takes: every edge carries a gradient, and nothing else does."""
 
-Observer = Callable[[Graph, Any, Any, str], None]
-"""Takes the graph, message, reduction and route of each call."""
+Observer = Callable[[Graph, Any, Any, str, str], None]
+"""Takes the graph, message, reduction, route and detail of each call."""
 
 
 class _Choice(threading.local):
@@ -54,7 +54,7 @@ def use_kernels(device: torch.device) -> bool:
     return choice.name != "reference" and device.type in VERSIONS
 
 
-def note(graph: Graph, message: Any, reduce: Any, route: str) -> None:
-    """Tell `explain` about a call. The route is "dense", "fused", "edgewise" or "sweep"."""
+def note(graph: Graph, message: Any, reduce: Any, route: str, detail: str = "") -> None:
+    """Tell `explain` of a call, by the route "dense", "fused", "traced", "edgewise" or "sweep"."""
     if choice.observer is not None:
-        choice.observer(graph, message, reduce, route)
+        choice.observer(graph, message, reduce, route, detail)

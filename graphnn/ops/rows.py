@@ -1,6 +1,7 @@
-"""Message passing over listed edges: by a fused kernel, or else with a row for each edge."""
+"""Message passing over listed edges: by a fused kernel, a generated one, or a row for each edge."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -20,6 +21,7 @@ from graphnn.ops.reductions import (
 )
 from graphnn.ops.relational import with_relations
 from graphnn.ops.routing import WALK, choice, note, use_kernels
+from graphnn.ops.tracing import running
 
 Message = Callable[[Any, Any, Any], Any]
 
@@ -43,8 +45,26 @@ def on_rows(
         if out is not None:
             note(shown, message, reduce, "fused")
             return out
-    note(shown, message, reduce, "edgewise")
-    values = send(steps, message, src, dst, edge)
+    out, how = traced(steps, message, reduce, src, dst, edge)
+    note(shown, message, reduce, "traced" if how else "edgewise", how)
+    if out is None:
+        out = _reduce(reduce, steps, send(steps, message, src, dst, edge))
+    return fused.add(graph, out, plus)
+
+
+def traced(
+    steps: Edgewise, message: Message, reduce: Reduction | None, *operands: Operand
+) -> tuple[Any, str]:
+    """The result if a trace of the message gives one, and what became of the message."""
+    is_plain = message is messages.copy_edge or message is messages.copy
+    if is_plain or not (steps.use_kernels and callable(message)) or choice.name == WALK:
+        return None, ""
+    return running.run(steps.graph, message, reduce, operands, partial(_reduce, reduce))
+
+
+def _reduce(reduce: Reduction | None, steps: Edgewise, values: Any) -> Any:
+    if reduce is None:
+        return values
     if isinstance(reduce, Softmax):
         if not isinstance(values, tuple) or len(values) != 2:
             raise TypeError("under softmax, the message must return (score, value)")
@@ -57,11 +77,9 @@ def on_rows(
                 f"scores of shape {list(scores.shape)} cannot weight values of "
                 f"shape {list(values.shape)}"
             )
-        out = steps.weighted_sum(softmax_weights(steps, reduce, scores), values)
-    else:
-        check_messages(steps.graph, values, "the message")
-        out = reduce_values(steps, reduce, values)
-    return fused.add(steps.graph, out, plus)
+        return steps.weighted_sum(softmax_weights(steps, reduce, scores), values)
+    check_messages(steps.graph, values, "the message")
+    return reduce_values(steps, reduce, values)
 
 
 def steps_on(graph: Graph) -> Edgewise:

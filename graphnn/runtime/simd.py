@@ -6,7 +6,6 @@ number to each part, which is how per-head values meet per-channel ones.
 """
 
 import itertools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -36,7 +35,7 @@ CONVERTS_FLOAT16 = "+f16c" in _FEATURES or "+neon" in _FEATURES
 LANES = 8
 _I32 = ir.IntType(32)
 _CACHE_LINE = 64
-_FUSE = ("contract",)  # multiply-add may fuse; NaN, infinity and the order of sums are kept
+FUSE = ("contract",)  # multiply-add may fuse; NaN, infinity and the order of sums are kept
 
 
 def lanes_within(width: int) -> int:
@@ -68,7 +67,7 @@ class _TileModel(models.PrimitiveModel):
         super().__init__(manager, tile, ir.ArrayType(register, tile.parts * len(tile.starts)))
 
 
-def _constant(vector: Any, value: float) -> Any:
+def constant(vector: Any, value: float) -> Any:
     return ir.Constant(vector, [value] * vector.count)
 
 
@@ -100,7 +99,7 @@ def _largest(*kinds: Any) -> Tile:
     )
 
 
-def _lanewise(apply: Callable[..., Any], tile: Tile) -> Callable[..., Any]:
+def lanewise(apply: Callable[..., Any], tile: Tile) -> Callable[..., Any]:
     """Code that calls `apply(builder, *registers)` on each register of the operands in turn."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -125,7 +124,7 @@ def _define(symbols: list[Any], on_floats: Any, on_integers: Any, result: Any = 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         tile = _largest(*signature.args)
         apply = on_floats if isinstance(tile.element, types.Float) else on_integers
-        return _lanewise(apply, tile)(context, builder, signature, values)
+        return lanewise(apply, tile)(context, builder, signature, values)
 
     for symbol in symbols:
         type_callable(symbol)(lambda context: infer)
@@ -139,7 +138,7 @@ def _define_operators() -> None:
 
     for name in ("add", "sub", "mul"):
         symbols = [getattr(operator, name), getattr(operator, f"i{name}")]
-        _define(symbols, instruction(f"f{name}", flags=_FUSE), instruction(name))
+        _define(symbols, instruction(f"f{name}", flags=FUSE), instruction(name))
     _define([operator.truediv], instruction("fdiv"), None)
     for symbol, name in ((operator.and_, "and_"), (operator.xor, "xor"), (operator.rshift, "lshr")):
         _define([symbol], None, instruction(name))
@@ -183,7 +182,7 @@ def arange(typing_context: Any, shape: Any) -> Any:
 def where(typing_context: Any, mask: Any, yes: Any, no: Any) -> Any:
     """`where(mask, yes, no)`, as in torch. One of `yes` and `no` must be a tile."""
     tile = _largest(yes, no)
-    emit = _lanewise(lambda builder, *operands: builder.select(*operands), tile)
+    emit = lanewise(lambda builder, *operands: builder.select(*operands), tile)
     return tile(mask, yes, no), emit
 
 
@@ -208,7 +207,7 @@ def part_sums(typing_context: Any, tile: Any) -> Any:
             *whole, last = registers[part * per_part : (part + 1) * per_part]
             total = builder.select(is_new, last, vector(None))
             for register in whole:
-                total = builder.fadd(total, register, flags=_FUSE)
+                total = builder.fadd(total, register, flags=FUSE)
             sums.append(builder.call(add_lanes, [scalar(-0.0), total], fastmath=("reassoc",)))
         packed = [context.get_value_type(result).element(None)] * len(result.starts)
         for (at, start), lane in itertools.product(enumerate(result.starts), range(result.size)):
@@ -218,47 +217,12 @@ def part_sums(typing_context: Any, tile: Any) -> Any:
     return result(tile), emit
 
 
-@intrinsic
-def exp(typing_context: Any, tile: Any) -> Any:
-    """`exp(tile)` for lanes at most about 0, to rounding error: 2^n times a Taylor series."""
-    bits = tile.element.bitwidth
-    mantissa, bias, degree = (23, 127, 7) if bits == 32 else (52, 1023, 15)
-    ln2_high, ln2_low = 0.693145751953125, 1.4286068203094173e-06
-
-    def apply(builder: Any, x: Any) -> Any:
-        def multiply_add(a: Any, b: Any, c: Any) -> Any:
-            return builder.fadd(builder.fmul(a, b, flags=_FUSE), c, flags=_FUSE)
-
-        # Adding this leaves round(x / ln 2) + bias in the low bits of the sum.
-        shift = _constant(x.type, 1.5 * 2.0**mantissa + bias)
-        shifted = multiply_add(x, _constant(x.type, 1 / math.log(2)), shift)
-        n = builder.fsub(shifted, shift)
-        rest = multiply_add(n, _constant(x.type, -ln2_high), x)
-        rest = multiply_add(n, _constant(x.type, -ln2_low), rest)
-        # Estrin's scheme: pairs of terms are joined in rounds, so few steps wait on each other.
-        terms = [_constant(x.type, 1 / math.factorial(power)) for power in range(degree + 1)]
-        while len(terms) > 1:
-            terms = [
-                multiply_add(high, rest, low)
-                for low, high in zip(terms[::2], terms[1::2], strict=True)
-            ]
-            rest = builder.fmul(rest, rest)
-        words = ir.VectorType(ir.IntType(bits), tile.size)
-        scale = builder.shl(builder.bitcast(shifted, words), _constant(words, mantissa))
-        underflows = builder.fcmp_ordered("<", x, _constant(x.type, (2 - bias) * math.log(2)))
-        return builder.select(
-            underflows, x.type(None), builder.fmul(terms[0], builder.bitcast(scale, x.type))
-        )
-
-    return tile(tile), _lanewise(apply, tile)
-
-
 def _widen(builder: Any, stored: Any, element: Any) -> Any:
     lanes = stored.type.count
     floats, words = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(_I32, lanes)
     if element == _BFLOAT16:
         return builder.bitcast(
-            builder.shl(builder.zext(stored, words), _constant(words, 16)), floats
+            builder.shl(builder.zext(stored, words), constant(words, 16)), floats
         )
     if element == _FLOAT16:
         return builder.fpext(builder.bitcast(stored, ir.VectorType(ir.HalfType(), lanes)), floats)
@@ -269,13 +233,13 @@ def _narrow(builder: Any, value: Any, element: Any) -> Any:
     lanes = value.type.count
     halves, words = ir.VectorType(ir.IntType(16), lanes), ir.VectorType(_I32, lanes)
     if element == _BFLOAT16:  # round to nearest, ties to even
-        bits, sixteen = builder.bitcast(value, words), _constant(words, 16)
-        odd = builder.and_(builder.lshr(bits, sixteen), _constant(words, 1))
+        bits, sixteen = builder.bitcast(value, words), constant(words, 16)
+        odd = builder.and_(builder.lshr(bits, sixteen), constant(words, 1))
         rounded = builder.lshr(
-            builder.add(builder.add(bits, odd), _constant(words, 0x7FFF)), sixteen
+            builder.add(builder.add(bits, odd), constant(words, 0x7FFF)), sixteen
         )
         is_nan = builder.fcmp_unordered("uno", value, value)
-        return builder.trunc(builder.select(is_nan, _constant(words, 0x7FC0), rounded), halves)
+        return builder.trunc(builder.select(is_nan, constant(words, 0x7FC0), rounded), halves)
     if element == _FLOAT16:
         return builder.bitcast(builder.fptrunc(value, ir.VectorType(ir.HalfType(), lanes)), halves)
     return value

@@ -17,6 +17,7 @@ from triton.runtime.jit import JITFunction
 import graphnn as gnn
 from graphnn import messages
 from graphnn.kernels import devices
+from graphnn.ops.tracing import running
 
 
 class StandInDriver:
@@ -51,6 +52,11 @@ def compile_instead_of_launching(kernel, grid):
         print(json.dumps(facts))
 
     return launch
+
+
+def user_message(src, dst, edge):
+    gate = torch.nn.functional.gelu(src * dst).norm(dim=-1, keepdim=True)
+    return torch.nn.functional.softplus(src - 0.5 * dst) * gate.tanh()
 
 
 def run_every_operator(dtype, heads, width, degree, has_options):
@@ -103,6 +109,10 @@ def run_every_operator(dtype, heads, width, degree, has_options):
             g, messages.DotAttention(), softmax, src=(x, x), dst=x, edge=wide_edge, plus=plus
         ),
         gnn.nn.Dropout()(x),
+        *(
+            gnn.propagate(g, user_message, reduce, src=x, dst=x)
+            for reduce in (["mean", "max"] if width < 100 else [])
+        ),
     ):
         out.backward(torch.ones_like(out))
 
@@ -118,6 +128,7 @@ CASES = {
 if __name__ == "__main__":
     triton.runtime.driver.set_active(StandInDriver())
     JITFunction.__getitem__ = compile_instead_of_launching
+    running.MIN_EDGES = 0
     devices.VERSIONS["cpu"] = "cuda"
     for case, sizes in CASES.items():  # noqa: B007
         run_every_operator(*sizes)

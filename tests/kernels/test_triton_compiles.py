@@ -14,6 +14,7 @@ KERNELS = {
     "attention.cuda._backward",
     "relation.cuda._product",
     "relation.cuda._outer",
+    "generated.cuda._generated",
     "dropout.cuda._drop",
 }
 

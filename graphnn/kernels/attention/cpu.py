@@ -11,7 +11,8 @@ from graphnn.kernels.cpu_tiles import LOOKAHEAD
 from graphnn.kernels.dropout.cpu import random_bits
 from graphnn.runtime.jit import Body, Kernel, Pointer
 from graphnn.runtime.memory import accumulator
-from graphnn.runtime.simd import Tile, arange, exp, full, load, part_sums, prefetch, store, where
+from graphnn.runtime.simd import Tile, arange, full, load, part_sums, prefetch, store, where
+from graphnn.runtime.simd_math import exp_of_negative
 
 GROUP_WIDTH = 128
 
@@ -63,7 +64,7 @@ def _forward(dtype: torch.dtype, kind: int, group: int, width: int) -> Body:
                             score = z
                     # Online softmax with one exp: of the old and new peaks, one has weight 1.
                     rises = score > top
-                    decay = exp(where(rises, top - score, score - top))
+                    decay = exp_of_negative(where(rises, top - score, score - top))
                     p = where(rises, (score - score) + 1.0, decay)  # NaN for an infinite score
                     rescale = where(rises, decay, 1.0)
                     top = where(rises, score, top)
@@ -158,7 +159,7 @@ def _backward(dtype: torch.dtype, kind: int, group: int, width: int, by_source: 
                             score, slope = part_sums(z * a), slope * a
                         else:
                             score = z
-                    p = exp(where(score > top, 0.0, score - top)) * share
+                    p = exp_of_negative(where(score > top, 0.0, score - top)) * share
                     used = p * gain
                     if seed is not None:
                         used = where(

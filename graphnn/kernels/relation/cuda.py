@@ -6,12 +6,12 @@ import triton.language as tl
 from torch import Tensor
 
 from graphnn.graph.relations import Groups
+from graphnn.kernels.cuda_tiles import KEEP_REGISTERS
 
 BLOCK_ROWS = 32
 MAX_SLICES = 64
 SLICE_NUMBERS = 1 << 23
-# Left to choose, the assembler spills registers to fit more programs at once.
-LAUNCH = {"num_warps": 4, "num_stages": 1} | ({} if torch.version.hip else {"maxnreg": 255})
+LAUNCH = {"num_warps": 4, "num_stages": 1, **KEEP_REGISTERS}
 
 
 @triton.jit

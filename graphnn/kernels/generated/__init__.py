@@ -1,0 +1,1 @@
+"""Kernels written from an expression. Their derivatives are such kernels again."""

@@ -1,0 +1,117 @@
+"""A traced message: torch calls on inputs. Equal calls are one object, and so a key."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from graphnn.ops.projection import project
+
+SRC, DST, EDGE, RANDOM = 1, 2, 4, 8
+
+
+class NotTraced(BaseException):
+    """The message must run as written. A message's own `except Exception` must not catch this."""
+
+
+class Term:
+    """An input, or a call. `side` says whose rows it depends on; with none, it has no rows.
+
+    `shape` is that of one row, or None for a Python number. A call with several results has a
+    tuple of shapes and of types.
+    """
+
+    __slots__ = ("args", "dtype", "function", "kwargs", "name", "position", "shape", "side")
+
+    def __init__(
+        self, side: int, shape: Any, dtype: Any, position: int = -1,
+        function: Any = None, args: tuple[Any, ...] = (), kwargs: tuple[Any, ...] = (),
+    ) -> None:  # fmt: skip
+        self.side, self.shape, self.dtype, self.position = side, shape, dtype, position
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.name = "input" if function is None else name_of(function)
+
+    def operands(self) -> list["Term"]:
+        return list(terms_in((self.args, self.kwargs)))
+
+
+class Slice(NamedTuple):
+    """A `slice` that can be hashed."""
+
+    start: Any
+    stop: Any
+    step: Any
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__name__", repr(function))
+    if name == "__get__":  # a property
+        name = function.__self__.__name__
+    return name.strip("_")
+
+
+def terms_in(value: Any) -> Iterator[Term]:
+    if isinstance(value, Term):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from terms_in(item)
+
+
+def replaced(value: Any, replace: Callable[[Term], Any]) -> Any:
+    if type(value) is Term:
+        return replace(value)
+    return tuple([replaced(item, replace) for item in value]) if type(value) is tuple else value
+
+
+def call(function: Any, args: Any, kwargs: Any, value_of: Callable[[Term], Any]) -> Any:
+    def real(value: Any) -> Any:
+        if type(value) is Term:
+            return value_of(value)
+        if type(value) is Slice:
+            return slice(*value)
+        return tuple(map(real, value)) if type(value) is tuple else value
+
+    return function(*map(real, args), **{key: real(value) for key, value in kwargs})
+
+
+def evaluate(term: Term, inputs: Any, known: dict[Term, Any]) -> Any:
+    """The value of `term` by torch. `known` holds the values so far, and gains more."""
+    if term not in known:
+        if term.function is None:
+            return inputs[term.position]
+        is_linear = term.function is torch.nn.functional.linear and not term.kwargs
+        known[term] = call(
+            project if is_linear else term.function,
+            term.args,
+            term.kwargs,
+            lambda each: evaluate(each, inputs, known),
+        )
+    return known[term]
+
+
+def parts_of(roots: Any, is_leaf: Callable[[Term], bool] = lambda term: False) -> list[Term]:
+    """Every term that `roots` need, each after its operands, without looking inside a leaf."""
+    found: dict[Term, None] = {}
+
+    def visit(term: Term) -> None:
+        if term not in found:
+            for operand in () if is_leaf(term) else term.operands():
+                visit(operand)
+            found[term] = None
+
+    for root in terms_in(roots):
+        visit(root)
+    return list(found)
+
+
+def sample(term: Term, rows: int, generator: torch.Generator) -> Any:
+    """A small stand-in for a value of `term`."""
+    if term.shape is None:
+        return term.dtype(1)
+    shape = (rows, *term.shape) if term.side else term.shape
+    values: Tensor = torch.rand(shape, generator=generator, device="cpu", dtype=torch.float32)
+    if term.dtype == torch.bool:
+        return values < 0.5
+    return (values + 0.5 if term.dtype.is_floating_point else values * 0).to(term.dtype)

@@ -1,0 +1,247 @@
+"""Runs a message on stand-ins, through torch's `__torch_function__` protocol.
+
+It does so at every call, so nothing that the message reads can go stale. The tensors and numbers
+that it captures become inputs, and are not part of the trace.
+"""
+
+import math
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from graphnn.ops.pointwise import is_pointwise, writes_in_place
+from graphnn.ops.tracing.rowwise import DROPOUTS, draws, input_at, item_of, term_of
+from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotTraced, Slice, Term, name_of
+from graphnn.runtime.modes import has_memory
+
+_NOTHING = torch.empty(0, device="meta")
+
+
+class StandIn(Tensor):
+    """Takes the place of a tensor with a row for each edge."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    term: Term
+    owner: "Trace"
+    is_aliased = False  # with a view or with the caller, so that a change in place would spread
+
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return torch.Size((self.owner.num_edges, *self.term.shape))
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return self.term.dtype
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return self.owner.device
+
+    layout, is_sparse, is_nested = torch.strided, False, False
+    is_cpu = property(lambda self: self.device.type == "cpu")  # type: ignore[assignment]
+    is_cuda = property(lambda self: self.device.type == "cuda")  # type: ignore[assignment]
+
+    def is_floating_point(self) -> bool:
+        return self.term.dtype.is_floating_point
+
+    def dim(self) -> int:
+        return len(self.term.shape) + 1
+
+    ndim = property(dim)  # type: ignore[assignment]
+
+    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+        return self.shape if dim is None else self.shape[dim]
+
+    def __len__(self) -> int:
+        return self.owner.num_edges
+
+
+class Trace(TorchFunctionMode):
+    """`result` is a term or a tuple of them, over `inputs`."""
+
+    def __init__(self, num_edges: int, device: torch.device) -> None:
+        self.num_edges, self.device, self.has_grad = num_edges, device, torch.is_grad_enabled()
+        self.inputs: list[Any] = []
+        self.made: list[StandIn] = []
+        self.result: Any = None
+
+    def run(self, message: Any, src: Any, dst: Any, edge: Any) -> None:
+        operands = self._operand(src, SRC), self._operand(dst, DST), self._operand(edge, EDGE)
+        with self:
+            self.result = self._result(message(*operands))
+
+    def escaped(self) -> list[StandIn]:
+        """The stand-ins that the message has kept somewhere."""
+        made, self.made = self.made, []
+        kept = []
+        while made:
+            each = made.pop()
+            if sys.getrefcount(each) > _UNSHARED:
+                kept.append(each)
+        return kept
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kind = _KINDS.get(function) or _KINDS.setdefault(function, _Kind(function))
+        rank = _rank(args) if not kwargs else _rank((*args, *kwargs.values()))
+        if not rank:
+            if kind.has_effect or (kwargs and (kwargs.get("inplace") or "out" in kwargs)):
+                raise NotTraced(f"{kind.name} changes a tensor or draws random numbers")
+            return function(*args, **(kwargs or {}))
+        if self.has_grad != torch.is_grad_enabled():
+            raise NotTraced("it has a custom autograd function or changes the gradient mode")
+        target = args[0] if kind.is_in_place else None
+        if kwargs or not kind.is_plain:
+            function, args, kwargs, target = self._normalised(
+                kind, args, dict(kwargs or {}), target
+            )
+            if function is None:
+                return args
+        else:
+            function = kind.function
+        terms = tuple([self._term(x, rank, kind) for x in args])
+        options = (
+            tuple([(k, self._term(x, rank, kind)) for k, x in kwargs.items()]) if kwargs else ()
+        )
+        term = term_of(function, terms, options)
+        if target is not None:
+            if type(target) is not StandIn or target.is_aliased:
+                raise NotTraced(f"{kind.name} changes a shared tensor in place")
+            if (term.shape, term.dtype) != (target.term.shape, target.term.dtype):
+                raise NotTraced(f"{kind.name} changes a tensor's shape or type in place")
+            target.term = term
+            return target
+        if kind.may_alias and type(args[0]) is StandIn:
+            args[0].is_aliased = True
+        if type(term.dtype) is tuple:
+            return tuple(self._stand_in(item_of(term, at), True) for at in range(len(term.dtype)))
+        return self._stand_in(term, kind.may_alias)
+
+    def _normalised(self, kind: "_Kind", args: Any, kwargs: Any, target: Any) -> Any:
+        """The same call, changing nothing in place and not naming the number of edges."""
+        function, name = kind.function, kind.name
+        x: Any = args[0] if args else None
+        if kwargs.get("inplace"):
+            kwargs["inplace"], target = False, x
+        if "out" in kwargs and kwargs.pop("out") is not None:
+            raise NotTraced(f"{name} writes to out=")
+        if name in DROPOUTS and not (kwargs.get("training", True) and kwargs.get("p", 1)):
+            return None, x, None, None
+        if name == "batch_norm" and kwargs.get("training", True):
+            raise NotTraced("batch_norm mixes the edges")
+        if name.startswith("new_"):
+            blank = torch.empty(0, dtype=x.dtype, device=self.device)
+            return None, function(blank, *args[1:], **kwargs), None, None
+        if name in ("view", "reshape", "expand", "view_as", "reshape_as") and not kwargs:
+            sizes = args[1].shape if name.endswith("_as") else args[1:]
+            first, *row = sizes[0] if isinstance(sizes[0], tuple | list) else sizes
+            if first not in (-1, self.num_edges) or type(x) is not StandIn:
+                raise NotTraced(f"{name} moves the axis of the edges")
+            if name == "expand":
+                return function, (x, (-1, *row)), {}, None
+            row = [math.prod(x.term.shape) // -math.prod(row) if n == -1 else n for n in row]
+            return torch.reshape, (x, (-1, *row)), {}, None
+        return function, args, kwargs, target
+
+    def _term(self, x: Any, rank: int, kind: "_Kind") -> Any:
+        found = type(x)
+        if found is StandIn:
+            if x.owner is not self:
+                raise NotTraced("it uses a value from another message")
+            return x.term
+        if found is float or (found is int and kind.takes_numbers):
+            return (
+                x
+                if kind.name.endswith(("pow", "norm")) and x in _EXPONENTS
+                else self._input(x, 0, None, found)
+            )
+        if isinstance(x, Tensor):
+            if not has_memory(x) or (x.device != self.device and x.dim()):
+                raise NotTraced(f"{kind.name} takes a special tensor, or one on another device")
+            if kind.broadcasts and x.dim() >= rank and x.shape[0] == self.num_edges:
+                return self._input(x, EDGE, x.shape[1:], x.dtype)
+            return self._input(x, 0, x.shape, x.dtype)
+        if found in (tuple, list, torch.Size):
+            if found is list and kind.name == "getitem":
+                raise NotTraced("it indexes with a list")
+            return tuple([self._term(item, rank, kind) for item in x])
+        return Slice(x.start, x.stop, x.step) if found is slice else x
+
+    def _input(self, value: Any, side: int, shape: Any, dtype: Any) -> Term:
+        self.inputs.append(value)
+        return input_at(len(self.inputs) - 1, side, None if shape is None else (*shape,), dtype)
+
+    def _stand_in(self, term: Term, is_aliased: bool) -> StandIn:
+        # It requires a gradient so that a custom autograd function cannot pass it on unseen.
+        made: Any = Tensor._make_subclass(StandIn, _NOTHING, self.has_grad)
+        made.term, made.owner, made.is_aliased = term, self, is_aliased
+        self.made.append(made)
+        return made
+
+    def _operand(self, x: Any, side: int) -> Any:
+        if x is None:
+            return None
+        if isinstance(x, tuple):
+            return tuple([self._operand(item, side) for item in x])
+        if not has_memory(x):
+            raise NotTraced("an operand is a special kind of tensor")
+        return self._stand_in(self._input(x, side, x.shape[1:], x.dtype), side == EDGE)
+
+    def _result(self, out: Any) -> Any:
+        if type(out) is tuple:
+            return tuple(map(self._result, out))
+        if type(out) is not StandIn or out.owner is not self:
+            raise NotTraced("its result does not come from its operands")
+        return out.term
+
+
+_KEEP_STATISTICS = ("batch_norm", "instance_norm")
+_EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4, math.inf)
+
+
+class _Kind:
+    """What the tracer needs to know of a torch function."""
+
+    def __init__(self, function: Any) -> None:
+        raw, self.name = getattr(function, "__name__", ""), name_of(function)
+        self.is_in_place = writes_in_place(raw) or raw in ("__setitem__", "__set__")
+        is_drawn = draws(self.name) or self.name.startswith(DROPOUTS)
+        self.has_effect = self.is_in_place or is_drawn or self.name in _KEEP_STATISTICS
+        if self.is_in_place and is_pointwise(raw, ()):
+            self.name = self.name.removeprefix("i") if raw.endswith("__") else self.name
+            pure = f"__{self.name}__" if raw.endswith("__") else self.name
+            function = getattr(Tensor, pure, None) or getattr(torch.nn.functional, pure)
+        self.function = function
+        self.takes_numbers = is_pointwise(self.name, ())
+        self.broadcasts = self.takes_numbers or self.name in ("cat", "concat", "stack")
+        keeps = ("detach", "contiguous", "float", "double", "half", "bfloat16", "positive", "pos")
+        is_new = self.name in ("linear", "cat", "sum", "mean", "norm", "layer_norm", "matmul")
+        self.may_alias = self.name in keeps or not (self.takes_numbers or is_new)
+        self.is_plain = self.takes_numbers and self.name not in DROPOUTS
+
+
+_KINDS: dict[Any, _Kind] = {}
+
+
+def _rank(values: Any) -> int:
+    """The most dimensions of any stand-in among `values`, or 0 if there is none."""
+    rank = 0
+    for x in values:
+        if type(x) is StandIn:
+            rank = max(rank, len(x.term.shape) + 1)
+        elif type(x) is tuple or type(x) is list:
+            rank = max(rank, _rank(x))
+    return rank
+
+
+def _count_unshared() -> int:
+    """The reference count of an object that only a local name holds, on this interpreter."""
+    each = object()
+    return sys.getrefcount(each)
+
+
+_UNSHARED = _count_unshared()

@@ -1,0 +1,110 @@
+"""Elementary functions of tiles."""
+
+import math
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from graphnn.runtime.simd import FUSE, constant, lanewise
+
+
+def _exp_below_overflow(builder: Any, x: Any, bits: int) -> Any:
+    """2^n times a Taylor series, to rounding error."""
+    mantissa, bias, degree = (23, 127, 7) if bits == 32 else (52, 1023, 15)
+    ln2_high, ln2_low = 0.693145751953125, 1.4286068203094173e-06
+
+    def multiply_add(a: Any, b: Any, c: Any) -> Any:
+        return builder.fadd(builder.fmul(a, b, flags=FUSE), c, flags=FUSE)
+
+    # Adding this leaves round(x / ln 2) + bias in the low bits of the sum.
+    shift = constant(x.type, 1.5 * 2.0**mantissa + bias)
+    shifted = multiply_add(x, constant(x.type, 1 / math.log(2)), shift)
+    n = builder.fsub(shifted, shift)
+    rest = multiply_add(n, constant(x.type, -ln2_high), x)
+    rest = multiply_add(n, constant(x.type, -ln2_low), rest)
+    # Estrin's scheme: pairs of terms are joined in rounds, so few steps wait on each other.
+    terms = [constant(x.type, 1 / math.factorial(power)) for power in range(degree + 1)]
+    while len(terms) > 1:
+        terms = [
+            multiply_add(high, rest, low) for low, high in zip(terms[::2], terms[1::2], strict=True)
+        ]
+        rest = builder.fmul(rest, rest)
+    words = ir.VectorType(ir.IntType(bits), x.type.count)
+    scale = builder.shl(builder.bitcast(shifted, words), constant(words, mantissa))
+    underflows = builder.fcmp_ordered("<", x, constant(x.type, (2 - bias) * math.log(2)))
+    return builder.select(
+        underflows, x.type(None), builder.fmul(terms[0], builder.bitcast(scale, x.type))
+    )
+
+
+def _exp(builder: Any, x: Any, bits: int) -> Any:
+    limit = constant(x.type, (127.5 if bits == 32 else 1023.5) * math.log(2))
+    value = _exp_below_overflow(builder, x, bits)
+    return builder.select(builder.fcmp_ordered(">", x, limit), constant(x.type, math.inf), value)
+
+
+def _log(builder: Any, x: Any, bits: int) -> Any:
+    """n ln 2 + 2 atanh((m - 1) / (m + 1)), for x = 2^n m with m within a factor sqrt(2) of 1."""
+    mantissa, bias, terms = (23, 127, 5) if bits == 32 else (52, 1023, 11)
+    words = ir.VectorType(ir.IntType(bits), x.type.count)
+
+    def number(value: float) -> Any:
+        return constant(x.type, value)
+
+    is_tiny = builder.fcmp_ordered("<", x, number(2.0 ** (1 - bias)))
+    normal = builder.select(is_tiny, builder.fmul(x, number(2.0**mantissa)), x)
+    least = constant(words, ((bias - 1) << mantissa) + int((math.sqrt(2) - 1) * 2**mantissa))
+    above = builder.sub(builder.bitcast(normal, words), least)
+    n = builder.sitofp(builder.ashr(above, constant(words, mantissa)), x.type)
+    n = builder.select(is_tiny, builder.fsub(n, number(mantissa)), n)
+    fraction = builder.and_(above, constant(words, (1 << mantissa) - 1))
+    m = builder.bitcast(builder.add(fraction, least), x.type)
+    s = builder.fdiv(builder.fsub(m, number(1)), builder.fadd(m, number(1)))
+    square, series = builder.fmul(s, s), number(2 / (2 * terms - 1))
+    for term in reversed(range(terms - 1)):
+        product = builder.fmul(series, square, flags=FUSE)
+        series = builder.fadd(product, number(2 / (2 * term + 1)), flags=FUSE)
+    value = builder.fadd(builder.fmul(n, number(math.log(2))), builder.fmul(series, s))
+    is_zero = builder.fcmp_ordered("==", x, number(0))
+    value = builder.select(builder.fcmp_ordered("==", x, number(math.inf)), x, value)
+    outside = builder.select(is_zero, number(-math.inf), number(math.nan))
+    return builder.select(builder.fcmp_ordered(">", x, number(0)), value, outside)
+
+
+def _sqrt(builder: Any, x: Any, bits: int) -> Any:
+    kind, name = ir.FunctionType(x.type, [x.type]), f"llvm.sqrt.v{x.type.count}f{bits}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
+
+
+def _from_library(name: str) -> Any:
+    """The C library's function, lane by lane."""
+
+    def apply(builder: Any, x: Any, bits: int) -> Any:
+        kind = ir.FunctionType(x.type.element, [x.type.element])
+        function = cgutils.get_or_insert_function(builder.module, kind, name + "f" * (bits == 32))
+        for lane in map(ir.IntType(32), range(x.type.count)):
+            value = builder.call(function, [builder.extract_element(x, lane)])
+            x = builder.insert_element(x, value, lane)
+        return x
+
+    return apply
+
+
+def _on_tiles(apply: Any) -> Any:
+    def function(typing_context: Any, tile: Any) -> Any:
+        return tile(tile), lanewise(
+            lambda builder, x: apply(builder, x, tile.element.bitwidth), tile
+        )
+
+    return intrinsic(function)
+
+
+exp_of_negative = _on_tiles(_exp_below_overflow)
+FUNCTIONS = {
+    "exp": _on_tiles(_exp),
+    "log": _on_tiles(_log),
+    "sqrt": _on_tiles(_sqrt),
+    **{name: _on_tiles(_from_library(name)) for name in ("sin", "cos", "erf")},
+}

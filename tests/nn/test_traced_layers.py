@@ -1,0 +1,69 @@
+import pytest
+import torch
+from helpers import assert_same, leaf, random_edges
+from torch import nn
+from torch_geometric import nn as pyg
+from torch_geometric.nn.models import schnet
+
+import graphnn as gnn
+
+EVERY = ["sum", "mean", "min", "max", "var", "std"]
+SCALERS = ["identity", "amplification", "attenuation", "linear", "inverse_linear"]
+FUSED = "generated"
+DEGREES = torch.tensor([1, 2, 3, 2])
+
+
+def network(*widths):
+    return nn.Sequential(
+        nn.Linear(*widths[:2]), nn.Tanh(), *([nn.Linear(*widths[1:])] if widths[2:] else [])
+    )
+
+
+CASES = {  # the class, its arguments, the shapes of its edge data, and how its message runs
+    "edge": ("EdgeConv", lambda: [network(8, 4)], {}, [], FUSED),
+    "deep edge": ("EdgeConv", lambda: [network(8, 5, 3), "mean"], {}, [], "chunks"),
+    "gated": ("ResGatedGraphConv", lambda: [4, 4], {}, [], FUSED),
+    "gated edges": ("ResGatedGraphConv", lambda: [4, 4], {"edge_dim": 2}, [(2,)], FUSED),
+    "crystal": ("CGConv", lambda: [4, 2], {"batch_norm": True}, [(2,)], FUSED),
+    "pna": ("PNAConv", lambda: [4, 4, EVERY, SCALERS, DEGREES], {"train_norm": True}, [], FUSED),
+    "pna towers": (
+        "PNAConv", lambda: [4, 6, ["max", "std"], SCALERS[:2], DEGREES, 2, 2, 2, 2, True],
+        {}, [(2,)], "chunks",
+    ),
+    "schnet": ("CFConv", lambda: [4, 3, 4, network(3, 4), 5.0], {}, [(), (3,)], FUSED),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_equals_pyg(name, small_chunks):
+    kind, arguments, options, shapes, how = CASES[name]
+    ours = getattr(gnn.nn, kind)(*arguments(), **options).double()
+    theirs = getattr(schnet if kind == "CFConv" else pyg, kind)(*arguments(), **options).double()
+    ours.load_state_dict(theirs.state_dict())
+    edges = random_edges(7, 7, 60).unique(dim=1)
+    x, *data = leaf(7, 4), *(leaf(edges.shape[1], *shape) for shape in shapes)
+    named = dict(theirs.named_parameters())
+    assert_same(
+        lambda: ours(x, edges, *data), lambda: theirs(x, edges, *data),
+        [x, *data, *ours.parameters()],
+        [x, *data, *(named[key] for key, _ in ours.named_parameters())],
+    )  # fmt: skip
+    assert all(how in step.why for step in gnn.explain(ours, x, edges, *data) if step.graph)
+
+
+def test_egnn_is_its_equation_and_equivariant(small_chunks):
+    layer, (j, i) = gnn.nn.EGNNConv(4, 6, edge_dim=1).double(), random_edges(7, 7, 40)
+    nn.init.normal_(layer.phi_p[2].weight)
+    x, pos, z, edges = leaf(7, 4), leaf(7, 3), leaf(40, 1), torch.stack([j, i])
+
+    def by_hand():
+        gap, into = pos[i] - pos[j], nn.functional.one_hot(i, 7).T.double()
+        m = layer.phi_e(torch.cat([x[i], x[j], gap.norm(dim=1, keepdim=True) ** 2, z], 1))
+        moves = into @ (gap * layer.phi_p(m)) / into.sum(1, keepdim=True).clamp(min=1)
+        return torch.cat([x + layer.phi_h(torch.cat([x, into @ m], 1)), pos + moves], 1)
+
+    assert_same(
+        lambda: torch.cat(layer(x, edges, pos, z), 1), by_hand, [x, pos, z, *layer.parameters()]
+    )
+    turn, (h, moved) = torch.linalg.qr(torch.randn(3, 3).double())[0], layer(x, edges, pos, z)
+    torch.testing.assert_close(layer(x, edges, pos @ turn + 5, z), (h, moved @ turn + 5))

@@ -1,6 +1,5 @@
 """Messages that users write, against the same functions in PyG. Times are in ms."""
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -20,7 +19,7 @@ import graphnn as gnn
 from benchmarks.classic import paired, training
 from benchmarks.graphs import molecules, power_law
 from benchmarks.memory import peak_mebibytes
-from benchmarks.timing import Step, race, report
+from benchmarks.timing import Step, race, report, run_jobs
 from graphnn.ops.messages import weighted
 
 WIDTH = 64
@@ -201,11 +200,5 @@ def overheads() -> None:
         )
 
 
-JOBS = {job.__name__: job for job in (against_pyg, against_built_in, overheads)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    for job in parser.parse_args().jobs:
-        torch.manual_seed(0)
-        JOBS[job]()
+    run_jobs(__doc__, against_pyg, against_built_in, overheads)

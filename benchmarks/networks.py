@@ -1,6 +1,5 @@
 """Lifted and pruned models against the models that they came from. Times are in ms."""
 
-import argparse
 import io
 import statistics
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from torch_geometric import nn as pyg
 
 import graphnn as gnn
 from benchmarks.classic import disc, paired
-from benchmarks.timing import Step, race, report
+from benchmarks.timing import Step, race, report, run_jobs
 
 
 def step_of(model: nn.Module, loss: Callable[[nn.Module], Tensor], optimiser: type) -> Step:
@@ -128,11 +127,5 @@ def lifted_pyg() -> None:
             report(f"{label}, {name}", race(steps, 1))
 
 
-JOBS = {job.__name__: job for job in (resnet, pruned, lifted_pyg)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    for job in parser.parse_args().jobs:
-        torch.manual_seed(0)
-        JOBS[job]()
+    run_jobs(__doc__, resnet, pruned, lifted_pyg)

@@ -1,5 +1,6 @@
 """Timing that is fair on a noisy machine: contenders take turns."""
 
+import argparse
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -58,3 +59,13 @@ def forward_and_backward(
         torch.autograd.grad(out, leaves, grads)
 
     return step
+
+
+def run_jobs(description: str | None, *jobs: Callable[[], None]) -> None:
+    """Run the jobs that the command line names, or all of them."""
+    by_name = {job.__name__: job for job in jobs}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--jobs", nargs="+", choices=by_name, default=list(by_name))
+    for name in parser.parse_args().jobs:
+        torch.manual_seed(0)
+        by_name[name]()

@@ -1,7 +1,7 @@
 """The immutable graph."""
 
-from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -16,6 +16,7 @@ from graphnn.graph.checks import (
     without_transforms,
 )
 from graphnn.graph.csr import Csr, Segments, sort_by_row, split_hubs
+from graphnn.graph.forms import KeepsForms
 from graphnn.runtime.modes import is_tracing, outside_modes
 
 if TYPE_CHECKING:
@@ -25,14 +26,13 @@ if TYPE_CHECKING:
 
     from graphnn.graph.grid import Grid
 
-T = TypeVar("T")
 Key = tuple[Tensor, int, int, bool, str]
 
 OWNERS: "WeakValueDictionary[int, Graph]" = WeakValueDictionary()
 """Graphs by the address of their edges, so that compiled code finds their derived forms."""
 
 
-class Graph:
+class Graph(KeepsForms):
     """Directed edges from source nodes to target nodes. Immutable, and without features.
 
     Args:
@@ -220,15 +220,6 @@ class Graph:
         return Graph(edges, *self._arguments(), relations)
 
     # What follows is for graphnn's operators. Kernels trust these tensors: never write to them.
-
-    def derive(self, name: Hashable, build: Callable[[], T]) -> T:
-        """`build()`, computed on first use and kept for as long as the graph."""
-        if is_tracing() or self._forms is None:
-            return build()
-        if name not in self._forms:
-            with outside_modes():
-                self._forms.setdefault(name, build())
-        return self._forms[name]
 
     def endpoints(self) -> Tensor:
         """The graph's own [2, E] ids."""

@@ -4,12 +4,13 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from graphnn.graph.checks import as_count
+from graphnn.graph.forms import KeepsForms
 from graphnn.graph.structured import Device, as_device
 from graphnn.runtime.modes import is_tracing, outside_modes
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from graphnn.graph.stencils import Window
     from graphnn.ops.signal import Signal
 
-T = TypeVar("T")
 Size = tuple[int, ...]
 PerAxis = int | Sequence[int]
 
@@ -37,7 +37,7 @@ def per_axis(value: Any, dims: int, name: str, least: int = 1) -> Size:
     return values
 
 
-class Grid:
+class Grid(KeepsForms):
     """Sites on a lattice of one, two or three axes. It has no edges: `window` gives those.
 
     Args:
@@ -68,7 +68,7 @@ class Grid:
         self._device = as_device(device) if self._mask is None else self._mask.device
         self.is_masked = mask is not None
         self._finer: Grid | None = None
-        self._forms: dict[Hashable, Any] = {}
+        self._forms = {}
 
     @property
     def size(self) -> Size:
@@ -154,15 +154,6 @@ class Grid:
         return Grid, (self._size, self._mask, self._wrap, device), {"_finer": self._finer}
 
     # What follows is for graphnn's operators: never write to these tensors.
-
-    def derive(self, name: Hashable, build: Callable[[], T]) -> T:
-        """`build()`, computed on first use. It must not refer to this grid: that is a cycle."""
-        if is_tracing():
-            return build()
-        if name not in self._forms:
-            with outside_modes():
-                self._forms.setdefault(name, build())
-        return self._forms[name]
 
     def places(self) -> Tensor:
         """Each site's position in the flattened mask, of shape [num_sites]."""

@@ -127,6 +127,7 @@ NINE = gnn.Graph([[0], [1]], 2, relations=[9])
         (lambda: gnn.Grid((4, 4)).window(3, 2, "same"), "stride"),
         (lambda: gnn.Grid((4, 5)).signal(X), r"\[B, C, 4, 5\]"),
         (lambda: gnn.Grid((4, 4), MASK.expand(3, 4, 4)).signal(X), r"\[3, C, 4, 4\]"),
+        (lambda: gnn.Signal(gnn.Grid((4, 4), MASK), X.repeat(5000, 1, 1, 1)).dense(), "4 sites"),
         (lambda: gnn.nn.Conv2d(3, 1, 3)(gnn.Grid((4, 4), MASK).signal(X)), "3 channels"),
         (lambda: gnn.nn.Conv1d(2, 1, 3)(gnn.Grid((4, 4)).signal(X)), "1 axes"),
         (lambda: gnn.nn.Conv2d(2, 1, 3)(X[0, 0]), r"\[4, 4\]"),

@@ -360,3 +360,14 @@ def test_results_repeat_on_any_threads():
     finally:
         torch.set_num_threads(threads)
     torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+@kernel_routes
+@pytest.mark.parametrize("shape", [(2, 5), (1, 1), (3, 1), (1, 9)])
+def test_edge_products_on_large_graphs_are_generated(route, graph, shape, monkeypatch):
+    monkeypatch.setattr("graphnn.kernels.edge_dot.op.MIN_GENERATED_EDGES", 0)
+    monkeypatch.setattr("graphnn.kernels.edge_dot.op.version", None)
+    x, w, scale = leaf(N, *shape), leaf(E), torch.rand(N).double()
+    check(lambda: gnn.map_edges(graph, gnn.messages.dot, src=x, dst=x.sin()), [x])
+    normalized = gnn.messages.normalized
+    check(lambda: gnn.propagate(graph, normalized, src=(x, scale), dst=scale + 1, edge=w), [x, w])

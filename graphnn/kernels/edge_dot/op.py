@@ -1,6 +1,7 @@
 """The per-edge product operator. Its derivatives are `gather_sum`."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from torch import Tensor
@@ -9,7 +10,21 @@ from graphnn.graph import Graph
 from graphnn.kernels.base import Gradients, Operator
 from graphnn.kernels.devices import version
 from graphnn.kernels.gather.op import gather_sum, product_rule
+from graphnn.kernels.generated.expression import operand, sum_last
+from graphnn.kernels.generated.op import MAX_WIDTH, Program, launch
 from graphnn.runtime.memory import accumulator, empty
+
+# A kernel generated for the row's shape is about twice as fast, but must first be compiled.
+MIN_GENERATED_EDGES = 1 << 17
+
+
+@cache
+def _program(shape: tuple[int, ...], has_src_scale: bool, has_dst_scale: bool) -> Program:
+    sides = "sd" + "s" * has_src_scale + "d" * has_dst_scale
+    dot = sum_last(operand(0, shape) * operand(1, shape))
+    for position in range(2, len(sides)):
+        dot = dot * operand(position, ())
+    return Program(sides, ((dot, "e"),))
 
 
 class EdgeDot(Operator):
@@ -32,7 +47,12 @@ class EdgeDot(Operator):
         return a.new_empty((graph.num_edges, a.shape[1]), dtype=accumulator(a.dtype))
 
     def forward(self, graph: Graph, *arguments: Any) -> Tensor:
-        a = arguments[0]
+        a, b, *scales, src_winner, dst_winner = arguments
+        is_large = graph.num_edges >= MIN_GENERATED_EDGES and 0 < a.shape[1:].numel() <= MAX_WIDTH
+        if is_large and src_winner is None and dst_winner is None:
+            program = _program(tuple(a.shape[1:]), *(scale is not None for scale in scales))
+            given = [a, b, *(scale for scale in scales if scale is not None)]
+            return launch(graph, program, accumulator(a.dtype), given)[0]
         out = empty((graph.num_edges, a.shape[1]), accumulator(a.dtype), a.device)
         if a.numel() == 0 or out.numel() == 0:
             return out.zero_()

@@ -42,6 +42,7 @@ def _gather_sum(dtype: torch.dtype, parts: int, lanes: int) -> Body:
                         if src_scale is not None:
                             value = value * src_scale[source]
                         if src_winner is not None:
+                            prefetch(ids, src_winner, ahead * stride + column)
                             winner = load(ids, src_winner, source * stride + column, span)
                             value = where(winner == edges[k], value, 0.0)
                         if dst_winner is not None:

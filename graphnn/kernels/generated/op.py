@@ -17,6 +17,8 @@ from graphnn.kernels.linear.op import sum_rows
 from graphnn.runtime.memory import empty
 from graphnn.runtime.modes import has_memory
 
+MAX_WIDTH = 1024
+"""The most numbers in a value, which is held whole in registers or on the stack."""
 _REVERSED = str.maketrans("sd", "ds")
 
 
@@ -40,7 +42,7 @@ def evaluate(
     """
     if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in arguments):
         return _Evaluate.apply(graph, program, dtype, *arguments)
-    return _launch(graph, program, dtype, arguments)
+    return launch(graph, program, dtype, arguments)
 
 
 @cache
@@ -68,9 +70,10 @@ def _readable(x: Any) -> Any:
     )
 
 
-def _launch(
+def launch(
     graph: Graph, program: Program, dtype: torch.dtype, arguments: Sequence[Any]
 ) -> tuple[Tensor, ...]:
+    """`evaluate`, with no derivative recorded."""
     arguments = [*map(_readable, arguments)]
     results: list[Any] = [None] * len(program.outputs)
     for step, is_reversed, chosen in _passes(program):
@@ -125,7 +128,7 @@ class _Evaluate(torch.autograd.Function):
     def forward(
         ctx: Any, graph: Graph, program: Program, dtype: torch.dtype, *arguments: Any
     ) -> Any:
-        results = _launch(graph, program, dtype, arguments)
+        results = launch(graph, program, dtype, arguments)
         winners = [out if out.dtype == torch.int32 else None for out in results]
         ctx.call = graph, program, dtype, [x if type(x) is float else None for x in arguments]
         ctx.set_materialize_grads(False)

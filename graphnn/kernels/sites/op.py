@@ -22,6 +22,9 @@ def to_rows(planes: Tensor, places: Tensor | None) -> Tensor:
 
 def to_planes(rows: Tensor, places: Tensor | None, samples: int, area: int) -> Tensor:
     """`reference.to_planes`, by a kernel where that is faster."""
+    count = samples * area if places is None else places.shape[0]
+    if rows.shape[0] != count:
+        raise ValueError(f"there are {rows.shape[0]} rows for {count} sites")
     if _suits_kernel(rows):
         return _ToPlanes.apply(rows, places, samples, area)
     return reference.to_planes(rows, places, samples, area)

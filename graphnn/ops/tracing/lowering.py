@@ -9,10 +9,10 @@ import torch
 from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.generated import expression as ex
 from graphnn.kernels.generated.expression import Expr, Shape, where
+from graphnn.kernels.generated.op import MAX_WIDTH
 from graphnn.ops.tracing.splitting import is_one_sided
 from graphnn.ops.tracing.terms import EDGE, Term, call, parts_of
 
-MAX_WIDTH = 1024
 MAX_TERMS = 200
 
 

@@ -12,6 +12,7 @@ from graphnn.graph.structured import Band, Structured
 from graphnn.inspection.watching import watching
 from graphnn.ops import Softmax
 from graphnn.ops.routing import choice, choosing, use_kernels
+from graphnn.ops.tracing.tracer import StandIn
 
 
 class Step(NamedTuple):
@@ -51,7 +52,8 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
 
     def leave(name: str, module: Module, out: Any) -> None:
         label, first = running.pop(), first_steps.pop()
-        if any(step.layer == label and step.graph for step in steps[first:]):
+        is_in_message = isinstance(out, StandIn)
+        if is_in_message or any(step.layer == label and step.graph for step in steps[first:]):
             return
         if _is_unconverted(module):
             why = f"not converted, so it runs as it is: {type(module).__module__}"

@@ -160,8 +160,11 @@ def map_edges(
     """
     steps = steps_on(checked_graph(graph, src, dst, edge))
     out = fused.map_edges(steps.graph, message, src, dst) if steps.use_kernels else None
+    route, how = "fused", ""
     if out is None:
-        out = traced(steps, message, None, src, dst, edge)[0]
+        out, how = traced(steps, message, None, src, dst, edge)
+        route = "traced" if how else "edgewise"
+    note(steps.graph, message, "none", route, how)
     if out is None:
         out = send(steps, message, src, dst, edge)
         check_rows(steps.graph, out, "the message", steps.graph.num_edges, "edges")

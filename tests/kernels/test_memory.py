@@ -19,6 +19,15 @@ CALLS = {
         g, messages.GATv2Attention(x[0]), "softmax", src=x, dst=x
     ),
     "dot": lambda g, x, w: gnn.propagate(g, messages.DotAttention(), "softmax", src=(x, x), dst=x),
+    "relation": lambda g, x, w: gnn.propagate(
+        g, messages.Relational(x[:2, :1, :, None] * x[2, 0]), src=x, edge=(w[:, 0] > 0).long()
+    ),
+    "depthwise": lambda g, x, w: gnn.propagate(
+        g, messages.Relational(x[:2, 0, :, None, None]), src=x, edge=(w[:, 0] > 0).long()
+    ),
+    "generated": lambda g, x, w: gnn.propagate(
+        g, lambda s, d, e: (s - d).tanh() * e[..., None], "max", src=x, dst=x, edge=w
+    ),
     "dropout": lambda g, x, w: gnn.nn.Dropout()(x),
 }
 MARGIN, CANARY = 64, 12345
@@ -26,7 +35,9 @@ MARGIN, CANARY = 64, 12345
 
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("route", ["numba", "triton"], indirect=True)
-def test_outputs_are_filled_and_not_overrun(name, route, short_segments, monkeypatch):
+def test_outputs_are_filled_and_not_overrun(
+    name, route, short_segments, always_traced, monkeypatch
+):
     padded = []
 
     def poisoned(shape, dtype, device):
@@ -37,7 +48,7 @@ def test_outputs_are_filled_and_not_overrun(name, route, short_segments, monkeyp
         inner = block[MARGIN:-MARGIN].fill_(torch.nan if dtype.is_floating_point else -7)
         return block.new_zeros(0).set_(block.untyped_storage(), inner.storage_offset(), shape)
 
-    for family in ("gather", "edge_dot", "attention", "dropout"):
+    for family in ("gather", "edge_dot", "attention", "dropout", "relation", "generated"):
         monkeypatch.setattr(f"graphnn.kernels.{family}.op.empty", poisoned)
     g, x, w = gnn.Graph(random_edges(7, 7, 60), 7), leaf(7, 3, 5), leaf(60, 3)
     assert_same(

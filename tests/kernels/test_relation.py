@@ -79,7 +79,7 @@ def test_every_order_of_derivative():
         return gnn.propagate(graph, messages.Relational(weight), "mean", src=x, plus=bias).sin()
 
     inputs = x, weight, bias
-    assert torch.autograd.gradcheck(run, inputs, check_forward_ad=True, check_batched_grad=False)
+    assert torch.autograd.gradcheck(run, inputs, check_forward_ad=True, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(run, inputs)
     hessian = torch.func.hessian(lambda *inputs: run(*inputs).sum(), (0, 1))
     torch.testing.assert_close(hessian(*inputs), gnn.backend("reference")(hessian)(*inputs))

@@ -79,7 +79,7 @@ def test_random_expressions(route, graph, seed):
         return gnn.propagate(graph, message, reduce, src=src, dst=dst, edge=edge)
 
     inputs = [*src, dst, *edge, *parameters]
-    check(run, inputs, reduce and "generated")
+    check(run, inputs, "generated")
     if seed % 2:
         check(lambda: torch.autograd.grad(run().sin().sum(), dst, create_graph=True)[0], inputs)
 
@@ -259,7 +259,7 @@ class Reverse(torch.autograd.Function):
 
 
 class Rounded(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x: x.sign())
+    forward = staticmethod(lambda ctx, x: ctx.save_for_backward(x) or x.sign())
     backward = staticmethod(lambda ctx, grad: grad)
 
 
@@ -317,8 +317,16 @@ def test_a_value_that_the_message_keeps_is_real(graph):
     def run():
         return gnn.propagate(graph, message, src=x, dst=x).sum() + kept.pop().square().sum()
 
-    check(run, [x], "generated")
+    check(run, [x], "keeps a value")
     assert not kept
+
+    def dropped(src, dst, edge):
+        kept.append(F.dropout(src * dst))
+        return kept[-1] * 2
+
+    out = gnn.map_edges(graph, dropped, src=x, dst=x)
+    assert torch.equal(out, kept[0] * 2)
+    assert (torch.autograd.grad(out.sum(), kept)[0] == 2).all()
 
 
 @pytest.mark.parametrize(
@@ -329,6 +337,8 @@ def test_a_value_that_the_message_keeps_is_real(graph):
         lambda s, d, e: torch.einsum("ec,ed->ecd", s, d).flatten(1),
         lambda s, d, e: torch.cat([s, s - d], dim=1) * (e > 0).unsqueeze(1),
         lambda s, d, e: (s @ TABLE.T).sin(),
+        lambda s, d, e: (s * d)[:, (2, 0, 1)] + s,
+        lambda s, d, e: torch.add(input=F.linear(s * d, TABLE), other=s[:, :2]).chunk(2, 1)[0],
         lambda s, d, e: (s * d).float().double() * e.view(-1, 1) ** 2,
         lambda s, d, e: torch.ones(E, 3).double(),
     ],
@@ -371,3 +381,18 @@ def test_edge_products_on_large_graphs_are_generated(route, graph, shape, monkey
     check(lambda: gnn.map_edges(graph, gnn.messages.dot, src=x, dst=x.sin()), [x])
     normalized = gnn.messages.normalized
     check(lambda: gnn.propagate(graph, normalized, src=(x, scale), dst=scale + 1, edge=w), [x, w])
+
+
+@pytest.mark.parametrize("reduce", ["sum", "max"])
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_batched_gradients(graph, small_chunks, reduce, is_fused):
+    def run(x, z, w):
+        def message(src, dst, edge):
+            value = (src * dst * 0.5 + edge).tanh() * w
+            return value if is_fused else value.softmax(1)
+
+        return gnn.propagate(graph, message, reduce, src=x, dst=x, edge=z).sum(0)
+
+    inputs, jacobian = (leaf(N, 3), leaf(E, 1), leaf(3)), torch.autograd.functional.jacobian
+    expected = gnn.backend("reference")(jacobian)(run, inputs)
+    torch.testing.assert_close(jacobian(run, inputs, vectorize=True), expected)

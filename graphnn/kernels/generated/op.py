@@ -11,11 +11,12 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.kernels.devices import version
 from graphnn.kernels.gather.op import extreme_pieces, sum_pieces
+from graphnn.kernels.generated import reference
 from graphnn.kernels.generated.expression import Expr, gradients, operand, where, won
 from graphnn.kernels.generated.source import Pass
 from graphnn.kernels.linear.op import sum_rows
 from graphnn.runtime.memory import empty
-from graphnn.runtime.modes import has_memory
+from graphnn.runtime.modes import has_memory, is_plain_eager
 
 MAX_WIDTH = 1024
 """The most numbers in a value, which is held whole in registers or on the stack."""
@@ -40,6 +41,9 @@ def evaluate(
     The graph must have an edge. Each tensor must have its side's rows and its expression's size,
     and be of `dtype` or, for float32, a half type.
     """
+    # A gradient may be batched, or may be taken under a transform that the forward pass was not.
+    if not (is_plain_eager() and all(type(x) is float or has_memory(x) for x in arguments)):
+        return reference.evaluate(graph, program, dtype, arguments)
     if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in arguments):
         return _Evaluate.apply(graph, program, dtype, *arguments)
     return launch(graph, program, dtype, arguments)
@@ -62,19 +66,11 @@ def _passes(program: Program) -> list[tuple[Pass, bool, list[int]]]:
     return found
 
 
-def _readable(x: Any) -> Any:
-    if not isinstance(x, Tensor):
-        return x
-    return (
-        x.resolve_neg().contiguous() if has_memory(x) else torch.zeros_like(x).copy_(x).contiguous()
-    )
-
-
 def launch(
     graph: Graph, program: Program, dtype: torch.dtype, arguments: Sequence[Any]
 ) -> tuple[Tensor, ...]:
     """`evaluate`, with no derivative recorded."""
-    arguments = [*map(_readable, arguments)]
+    arguments = [x if type(x) is float else x.resolve_neg().contiguous() for x in arguments]
     results: list[Any] = [None] * len(program.outputs)
     for step, is_reversed, chosen in _passes(program):
         side = graph.reversed() if is_reversed else graph
@@ -151,5 +147,5 @@ class _Evaluate(torch.autograd.Function):
                 graph, derivative, dtype, [*arguments, *(x for x in extra if x is not None)]
             )
             for at, grad in zip(positions, results, strict=True):
-                found[at] = grad.view(arguments[at].shape)
+                found[at] = grad.reshape(arguments[at].shape)
         return None, None, None, *found

@@ -96,7 +96,7 @@ class _Chunked(torch.autograd.Function):
                 )  # fmt: skip
                 for at, each in zip(needed, found, strict=True):
                     if totals[at] is None:
-                        totals[at] = torch.zeros_like(values[at], dtype=accumulator(each.dtype))
+                        totals[at] = each.new_zeros(values[at].shape, dtype=accumulator(each.dtype))
                     each = each.to(totals[at].dtype)
                     if sides[at]:
                         totals[at].index_add_(0, chunk.ids[sides[at]], each)

@@ -11,7 +11,7 @@ from graphnn.kernels.generated import expression as ex
 from graphnn.kernels.generated.expression import Expr, Shape, where
 from graphnn.kernels.generated.op import MAX_WIDTH
 from graphnn.ops.tracing.splitting import is_one_sided
-from graphnn.ops.tracing.terms import EDGE, Term, call, parts_of
+from graphnn.ops.tracing.terms import EDGE, Slice, Term, call, parts_of
 
 MAX_TERMS = 200
 
@@ -127,6 +127,12 @@ def squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
+def _only_slices(index: Any) -> bool:
+    """Whether an index keeps the order of what it picks, unlike (1, 0) or a tensor."""
+    items = index if type(index) is tuple else (index,)
+    return all(item is None or item is ... or type(item) in (int, Slice) for item in items)
+
+
 def _outgrows_its_inputs(term: Term) -> bool:
     inputs = [each for each in parts_of(term) if each.side and each.function is None]
     return math.prod(term.shape) > max(math.prod(each.shape) for each in inputs)
@@ -191,7 +197,8 @@ class Lowering:
     def _lower(self, term: Term) -> Expr:
         name, first = term.name, term.args[0] if term.args else None
         if name in _VIEWS and type(first) is Term and type(first.dtype) is not tuple:
-            if squeezed(first.shape) == squeezed(term.shape) and len(term.operands()) == 1:
+            is_same = squeezed(first.shape) == squeezed(term.shape)
+            if is_same and (name != "getitem" or _only_slices(term.args[1])):
                 return self(first)
         elif name in _REDUCTIONS and len(term.operands()) == 1 and type(first) is Term:
             return self._reduce(term, first)

@@ -1,6 +1,7 @@
 """What to do with a trace: which parts leave the edges, and the kernel for the rest if any."""
 
 import math
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from graphnn.kernels.generated import expression as ex
 from graphnn.kernels.generated.op import Program
 from graphnn.ops.tracing.lowering import Lowering, NotFused
 from graphnn.ops.tracing.splitting import is_one_sided, with_split_layers
-from graphnn.ops.tracing.terms import DST, EDGE, SRC, Term, parts_of, replaced, terms_in
+from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotTraced, Term, parts_of, replaced, terms_in
 
 _LETTERS = {SRC: "s", DST: "d", EDGE: "e", 0: "p"}
 
@@ -39,7 +40,8 @@ def _leaves_the_edges(term: Term) -> bool:
 @lru_cache(maxsize=1 << 12)
 def plan_of(result: Any, reduce: str | None, drops: bool) -> Plan:
     """`reduce` is None to keep a row for each edge; `drops` is whether a softmax has dropout."""
-    result = replaced(result, with_split_layers)
+    with suppress(NotTraced):
+        result = replaced(result, with_split_layers)
     parts = parts_of(result, _leaves_the_edges)
     hoisted = [term for term in parts if _leaves_the_edges(term)]
     computed = tuple(term for term in hoisted if term.side and term.function is not None)

@@ -11,13 +11,11 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.edgewise import Edgewise
-from graphnn.kernels.generated.op import evaluate as run_program
-from graphnn.kernels.layout import align
-from graphnn.ops.degree import degree_power
 from graphnn.ops.fused import gather
 from graphnn.ops.reductions import Reduction, Softmax
 from graphnn.ops.tracing.chunks import chunks_of, in_chunks
-from graphnn.ops.tracing.plans import Kernels, Plan, plan_of
+from graphnn.ops.tracing.launching import as_argument, run_kernels
+from graphnn.ops.tracing.plans import Plan, plan_of
 from graphnn.ops.tracing.terms import (
     DST,
     SRC,
@@ -29,7 +27,6 @@ from graphnn.ops.tracing.terms import (
     terms_in,
 )
 from graphnn.ops.tracing.tracer import Trace
-from graphnn.runtime.memory import reshaped
 from graphnn.runtime.modes import is_plain_eager
 
 MIN_EDGES = 256  # below this, compiling would never be repaid
@@ -52,24 +49,13 @@ def run(
         return None, f"it runs as written, which is quickest below {MIN_EDGES} edges"
     if not is_plain_eager() or graph.is_traced() or torch.is_autocast_enabled(graph.device.type):
         return None, "it runs as written under autocast, tracing and torch.func"
-    tries, why = 0, ""
-    if _FAILURES:
-        owner, key = _identity(message)
-        tries, why = _FAILURES.get(owner, {}).get(key, (0, ""))
-    if tries >= MAX_TRIES:
+    trace, why = _traced(graph, message, operands)
+    if trace is None:
         return None, why
-    trace, why = Trace(graph.num_edges, graph.device), ""
-    try:
-        trace.run(message, *operands)
-    except NotTraced as error:
-        why = f"it runs whole, because {error}"
-    except Exception as error:  # if it is the message's own, running as written raises it again
-        why = f"it runs whole, because tracing it raised {type(error).__name__}: {error}"
-    if why:
-        owner, key = _identity(message)
-        _FAILURES.setdefault(owner, {})[key] = tries + 1, why
-    for stand_in in trace.escaped():
-        _make_real(graph, trace, stand_in)
+    if kept := trace.escaped():
+        values = _with_real_values(graph, trace, kept)
+        if not why:
+            return finish(Edgewise(graph, True), values), "it runs whole, because it keeps a value"
     if why or not _fits(trace.result, reduce):
         return None, why
     name = "softmax" if isinstance(reduce, Softmax) else reduce
@@ -80,17 +66,15 @@ def run(
     is_bulky = is_chunked and graph.num_edges * plan.edge_growth > STORED_CHUNKS * budget
     if plan.kernels is not None and not is_bulky:
         values = [
-            _leaf(graph, evaluate(term, inputs, known), term, shape, plan.kernels.dtype)
+            as_argument(graph, evaluate(term, inputs, known), term, shape, plan.kernels.dtype)
             for term, shape in plan.kernels.leaves
         ]
-        return _fused(
-            graph, plan, plan.kernels, reduce, values
-        ), "one fused kernel, generated from it"
+        out = run_kernels(graph, plan, plan.kernels, reduce, values)
+        return out, "one fused kernel, generated from it"
     values = [evaluate(term, inputs, known) for term in plan.hoisted]
     if type(plan.result) is Term and plan.result.side == SRC and isinstance(reduce, str):
-        return gather(
-            graph, reduce, values[0], None, None, None, None
-        ), "it runs once per node, and is then gathered by one fused kernel"
+        out = gather(graph, reduce, values[0], None, None, None, None)
+        return out, "it runs once per node, and is then gathered by one fused kernel"
 
     def on_edges(graph: Graph, values: Sequence[Any]) -> Any:
         steps = Edgewise(graph, use_kernels=True)
@@ -105,6 +89,27 @@ def run(
     chunks = chunks_of(graph, 1 << (budget // plan.width or 1).bit_length() - 1)
     out = in_chunks(chunks, on_edges, [term.side for term in plan.hoisted], values)
     return out, f"it runs in {len(chunks)} chunks, with recomputation, because {why}"
+
+
+def _traced(graph: Graph, message: Any, operands: tuple[Any, ...]) -> tuple[Trace | None, str]:
+    """The trace, unless none was tried; and why it failed, if it did."""
+    if _FAILURES:
+        owner, key = _identity(message)
+        tries, why = _FAILURES.get(owner, {}).get(key, (0, ""))
+        if tries >= MAX_TRIES:
+            return None, why
+    trace = Trace(graph.num_edges, graph.device)
+    try:
+        trace.run(message, *operands)
+        return trace, ""
+    except NotTraced as error:
+        why = f"it runs whole, because {error}"
+    except Exception as error:  # if it is the message's own, running as written raises it again
+        why = f"it runs whole, because tracing it raised {type(error).__name__}: {error}"
+    owner, key = _identity(message)
+    failures = _FAILURES.setdefault(owner, {})
+    failures[key] = failures.get(key, (0, ""))[0] + 1, why
+    return trace, why
 
 
 def _identity(message: Any) -> tuple[Any, Any]:
@@ -136,12 +141,20 @@ def _to_edges(steps: Edgewise, term: Term, x: Any) -> Any:
     return x
 
 
-def _make_real(graph: Graph, trace: Trace, stand_in: Any) -> None:
-    """Give a value that the message kept, such as its attention weights, its real contents."""
-    steps = Edgewise(graph, use_kernels=True)
-    leaves = [term for term in parts_of(stand_in.term) if term.function is None]
-    rows = {term: _to_edges(steps, term, trace.inputs[term.position]) for term in leaves}
-    torch.utils.swap_tensors(stand_in, evaluate(stand_in.term, (), rows).clone())
+def _with_real_values(graph: Graph, trace: Trace, kept: list[Any]) -> Any:
+    """Fill in the stand-ins that the message kept, and compute its result from those values."""
+    steps, needed = Edgewise(graph, use_kernels=True), (trace.result, *(x.term for x in kept))
+    stand_ins = {x.term: x for x in kept}
+    rows: dict[Term, Any] = {}
+    for term in parts_of(needed):
+        if term.function is None:
+            rows[term] = _to_edges(steps, term, trace.inputs[term.position])
+        value = evaluate(term, (), rows)
+        if term in stand_ins:
+            for x in [x for x in kept if getattr(x, "term", None) is term]:
+                torch.utils.swap_tensors(x, value.clone())
+            rows[term] = stand_ins[term]
+    return replaced(trace.result, rows.__getitem__)
 
 
 def _on_used_nodes(graph: Graph, plan: Plan, inputs: list[Any]) -> list[Any]:
@@ -165,57 +178,3 @@ def _on_used_nodes(graph: Graph, plan: Plan, inputs: list[Any]) -> list[Any]:
             spare = x.detach()[used].expand(len(unused), *x.shape[1:])
             inputs[term.position] = x.index_copy(0, unused, spare)
     return inputs
-
-
-def _leaf(graph: Graph, x: Any, term: Term, shape: Any, dtype: torch.dtype) -> Any:
-    if term.shape is None:
-        return float(x)
-    # The shapes in a trace come from samples, and the kernel does not check its bounds.
-    count = (
-        graph.num_src
-        if term.side == SRC
-        else graph.num_dst
-        if term.side == DST
-        else graph.num_edges
-    )
-    if x.shape != ((count, *term.shape) if term.side else term.shape):
-        raise ValueError(f"the message's {term.name} gave an unexpected shape, {list(x.shape)}")
-    if shape is not None:
-        aligned = (*[1] * len(shape), *term.shape)[len(term.shape) :]
-        rows = x.shape[:1] if term.side else ()
-        x = x.reshape(*rows, *aligned).expand(*rows, *shape)
-    is_readable = x.dtype == dtype or (dtype == torch.float32 and x.dtype in FLOATS[2:])
-    return x if is_readable else x.to(dtype)
-
-
-def _fused(
-    graph: Graph, plan: Plan, kernels: Kernels, reduce: Reduction | None, values: list[Any]
-) -> Any:
-    dtype = kernels.dtype
-    if graph.device.type != "cpu":  # torch lets a scalar on the CPU meet any device
-        values = [x if type(x) is float else x.to(graph.device) for x in values]
-    if isinstance(reduce, Softmax):
-        assert kernels.peak is not None
-        with torch.no_grad():
-            peak = run_program(graph, kernels.peak, dtype, values)[0]
-        values.append(peak.clamp_(min=torch.finfo(dtype).min))
-        if reduce.dropout:
-            ones = peak.new_ones(graph.num_edges, *peak.shape[1:])
-            values.append(Edgewise(graph, True).drop(ones, reduce.seed(peak), reduce.dropout))
-        total, mass = run_program(graph, kernels.program, dtype, values)
-        return _shaped(
-            total * align(torch.where(mass == 0, 1.0, mass).reciprocal(), total), plan.result[1]
-        )
-    if reduce == "mean":
-        values.append(degree_power(graph, -1.0, dtype))
-    outs = run_program(graph, kernels.program, dtype, values)
-    if reduce is None:
-        remaining = iter(outs)
-        return replaced(plan.result, lambda term: _shaped(next(remaining), term))
-    return _shaped(0.0 - outs[0] if reduce == "min" else outs[0], plan.result)
-
-
-def _shaped(out: Tensor, term: Term) -> Tensor:
-    if out.shape[1:] != term.shape:
-        out = reshaped(out, (out.shape[0], *term.shape))
-    return out if out.dtype == term.dtype else out.to(term.dtype)

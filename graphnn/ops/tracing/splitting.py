@@ -1,5 +1,6 @@
 """Splits a linear layer over a concatenation into a part for each side, to leave the edges."""
 
+import operator
 from functools import lru_cache
 from typing import Any
 
@@ -31,7 +32,7 @@ def with_split_layers(term: Term) -> Term:
         return term
     return (
         item_of(*args)
-        if type(args[0]) is Term and type(args[0].dtype) is tuple
+        if term.function is operator.getitem
         else term_of(term.function, args, kwargs)
     )
 

@@ -25,6 +25,7 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 from torch import Tensor
 
+from graphnn.runtime.private_cache import PrivateCache
 from graphnn.runtime.simd import CONVERTS_FLOAT16, ELEMENTS
 
 Pointer = Any  # a tensor's first element, as a kernel sees it
@@ -54,8 +55,8 @@ class Kernel:
     Tensors arrive as pointers, so they must be contiguous and their sizes checked.
     """
 
-    def __init__(self, build: Callable[..., Body]) -> None:
-        self._build = build
+    def __init__(self, build: Callable[..., Body], is_private: bool = False) -> None:
+        self._build, self._is_private = build, is_private
         self._versions: dict[Hashable, tuple[CFunc, struct.Struct, Any]] = {}
 
     def __call__(self, constants: tuple[Hashable, ...], tasks: int, *arguments: Argument) -> None:
@@ -70,7 +71,8 @@ class Kernel:
         version = self._versions.get((constants, kinds))
         if version is None:
             layout = struct.Struct("qq" + "".join("d" if k is float else "q" for k in kinds))
-            version = _compile(self._build, constants, kinds), layout, ctypes.c_char * layout.size
+            callback = _compile(self._build, constants, kinds, self._is_private)
+            version = callback, layout, ctypes.c_char * layout.size
             version = self._versions.setdefault((constants, kinds), version)
         callback, layout, buffer_type = version
         block = buffer_type()
@@ -79,7 +81,7 @@ class Kernel:
             raise RuntimeError("torch could not start its threads")
 
 
-def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple) -> CFunc:
+def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple, is_private: bool) -> CFunc:
     if torch.float16 in kinds and not CONVERTS_FLOAT16:
         raise TypeError("this processor has no float16 instructions; use float32 or bfloat16")
     # Numba's cache neither sees the helpers that a kernel calls nor locks its index. A name
@@ -99,7 +101,10 @@ def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple) -> CFun
     signature = (types.int64, types.int64, types.CPointer(types.int64)), types.void
     callback = CFunc(entry, signature, locals={}, options=_OPTIONS)
     with suppress(RuntimeError):  # no folder is writable: compile in every process
-        callback.enable_caching()
+        if is_private:
+            callback._cache = PrivateCache(entry)  # type: ignore[attr-defined]
+        else:
+            callback.enable_caching()
     callback.compile()
     return callback
 

@@ -1,7 +1,7 @@
 """The Numba template. Every value of an edge is a tile."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -89,7 +89,7 @@ def _source(step: Pass) -> tuple[str, tuple[Shape, ...]]:
     return text, tuple(sorted({(), *(x.shape for x in parts)}))
 
 
-@Kernel
+@partial(Kernel, is_private=True)
 def _generated(source: str, shapes: tuple[Shape, ...], dtype: torch.dtype) -> Body:
     scope: dict[str, Any] = {**vars(simd), **simd_math.FUNCTIONS, "INFINITY": math.inf}
     for shape in shapes:

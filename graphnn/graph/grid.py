@@ -88,6 +88,11 @@ class Grid(KeepsForms):
         return self._device
 
     @property
+    def is_edited(self) -> bool:
+        """Whether it has a mask or a wrapped axis, which torch's operators know nothing of."""
+        return self.is_masked or any(self._wrap)
+
+    @property
     def num_samples(self) -> int | None:
         """How many masks there are, if each sample has its own."""
         is_shared = self._mask is None or self._mask.dim() == len(self._size)

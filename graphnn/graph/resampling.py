@@ -153,7 +153,7 @@ class Unpooling(Structured):
 
     def __init__(self, source: Grid, target: Grid, rule: Sliding, indices: Any) -> None:
         self.source, self.target, self.rule, self.indices = source, target, rule, indices
-        self.is_unedited = not (source.is_masked or any(source.wrap))
+        self.is_unedited = not source.is_edited
         batch, channels = indices.shape[:2]
         self.width = channels * (batch if source.num_samples is None else 1)
         counts = source.num_sites * self.width, target.num_sites * self.width

@@ -27,7 +27,7 @@ class Stencil(Structured):
         name = type(self).__name__, rule, source.size, target.size, owner is target
         forms: dict[Hashable, Any] = (owner or source).derive(name, dict)
         is_bipartite = source is not target
-        self.is_unedited = not (source.is_masked or any(source.wrap))
+        self.is_unedited = not source.is_edited
         super().__init__(source.num_sites, target.num_sites, is_bipartite, source.device, forms)
 
     def taps(self, axis: int) -> Tensor:

@@ -90,8 +90,7 @@ def _route(graph: Graph, route: str, detail: str) -> tuple[str, str]:
     if isinstance(graph, Band):
         is_unedited = graph.is_complete or graph.is_causal or graph.is_chain
     else:
-        is_edited = grids is None or grids[0].is_masked or any(grids[0].wrap)
-        is_unedited = isinstance(graph, Packed) or not is_edited
+        is_unedited = isinstance(graph, Packed) or (grids is not None and not grids[0].is_edited)
     if route == "dense":
         is_masked = not isinstance(graph, Structured) or (grids is not None and grids[0].is_masked)
         if is_unedited or (grids is not None and not is_masked):

@@ -75,29 +75,32 @@ class SAGEConv(_Lifted, nn.SAGEConv, pyg.SAGEConv):
     absent, takes_sparse_features = ("lin", "lin_r"), True
 
 
-class _Attention:
-    def read(self: Any, x: Any, edges: Any, size: Any = None) -> Any:
-        """PyG gives source i and target i a self-loop even if they are in two node sets."""
-        if isinstance(x, tuple | list) and isinstance(edges, Tensor):
-            counts = size or (len(x[0]), len(x[0] if x[1] is None else x[1]))
-            edges = as_graph(edges, tuple(counts), shared_ids=True)  # type: ignore[arg-type]
-        return AttentionLayer.read(self, x, edges, size)
+def _read_with_loops(self: Any, x: Any, edges: Any, size: Any = None) -> Any:
+    """PyG gives source i and target i a self-loop even if they are in two node sets."""
+    if isinstance(x, tuple | list) and isinstance(edges, Tensor):
+        counts = size or (len(x[0]), len(x[0] if x[1] is None else x[1]))
+        edges = as_graph(edges, tuple(counts), shared_ids=True)  # type: ignore[arg-type]
+    return AttentionLayer.read(self, x, edges, size)
+
+
+def _differs_with_edge_features(
+    self: Any, x: Any, edge_attr: Any = None, *args: Any, **kwargs: Any
+) -> bool:
+    """Without `edge_dim`, PyG accepts edge features where we refuse them."""
+    return _Lifted.differs(self, x) or (edge_attr is not None and self.edge_dim is None)
 
 
 class GATConv(_Lifted, nn.GATConv, pyg.GATConv):
-    takes_sparse_features, read = True, _Attention.read
-
-    def differs(self, x: Any, edge_attr: Any = None, *args: Any, **kwargs: Any) -> bool:
-        return super().differs(x) or (edge_attr is not None and self.edge_dim is None)
+    takes_sparse_features, read = True, _read_with_loops
+    differs = _differs_with_edge_features
 
 
 class GATv2Conv(_Lifted, nn.GATv2Conv, pyg.GATv2Conv):
-    takes_sparse_features, read = True, _Attention.read
+    takes_sparse_features, read = True, _read_with_loops
 
 
 class TransformerConv(_Lifted, nn.TransformerConv, pyg.TransformerConv):
-    def differs(self, x: Any, edge_attr: Any = None, *args: Any, **kwargs: Any) -> bool:
-        return super().differs(x) or (edge_attr is not None and self.edge_dim is None)
+    differs = _differs_with_edge_features
 
 
 class GINConv(_Lifted, nn.GINConv, pyg.GINConv):

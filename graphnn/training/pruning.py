@@ -17,6 +17,7 @@ from graphnn.graph import Graph
 from graphnn.interop.lifting import M, copied, lift
 from graphnn.nn.on_edges import WeightsOnEdges
 from graphnn.nn.projection import Projection
+from graphnn.runtime.memory import accumulator
 
 
 def l1_penalty(model: Module) -> Tensor:
@@ -28,11 +29,9 @@ def l1_penalty(model: Module) -> Tensor:
     weights = {id(w := layer.weight): w for layer in model.modules() if isinstance(layer, kinds)}
     if not weights:
         raise ValueError("the model has no linear or convolution layer")
-    return torch.stack([weight.abs().sum(dtype=_wide(weight)) for weight in weights.values()]).sum()
-
-
-def _wide(weight: Tensor) -> torch.dtype:
-    return torch.promote_types(weight.dtype, torch.float32)
+    return torch.stack(
+        [weight.abs().sum(dtype=accumulator(weight.dtype)) for weight in weights.values()]
+    ).sum()
 
 
 def check_options(amount: float, scope: str) -> None:
@@ -76,7 +75,7 @@ def prune(model: M, amount: float, scope: str = "layer", skip: Iterable[str] | s
     if scope == "layer":
         kept = [_largest(size, amount) for size in sizes]
     else:
-        joined = torch.cat([size.to(sizes[0].device, _wide(size)) for size in sizes])
+        joined = torch.cat([size.to(sizes[0].device, accumulator(size.dtype)) for size in sizes])
         kept = list(_largest(joined, amount).split([len(size) for size in sizes]))
     for layers, is_kept in zip(groups, kept, strict=True):
         _keep(layers, is_kept.nonzero().squeeze(1).to(layers[0].weight.device))

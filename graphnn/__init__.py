@@ -3,6 +3,7 @@
 from graphnn import data, models, nn
 from graphnn.graph import (
     Batch,
+    Block,
     Graph,
     Grid,
     batch,
@@ -10,6 +11,8 @@ from graphnn.graph import (
     chain,
     complete,
     complete_bipartite,
+    knn_graph,
+    radius_graph,
     sliding_window,
     tree,
 )
@@ -28,14 +31,29 @@ from graphnn.ops import (
     readout,
     sweep,
 )
-from graphnn.training import densify, l1_penalty, prune, prune_channels
+from graphnn.training import (
+    Report,
+    densify,
+    fit,
+    infer_by_layer,
+    l1_penalty,
+    load,
+    predict,
+    prune,
+    prune_channels,
+    save,
+    write_predictions,
+)
+from graphnn.viz import draw
 
 __version__ = "0.1.0"
 __all__ = [
     "Batch",
+    "Block",
     "Graph",
     "Grid",
     "Matrix",
+    "Report",
     "Signal",
     "Softmax",
     "SparseFeatures",
@@ -47,20 +65,29 @@ __all__ = [
     "complete_bipartite",
     "data",
     "densify",
+    "draw",
     "edge_softmax",
     "explain",
+    "fit",
+    "infer_by_layer",
+    "knn_graph",
     "l1_penalty",
     "lift",
+    "load",
     "map_edges",
     "messages",
     "models",
     "nn",
+    "predict",
     "propagate",
     "prune",
     "prune_channels",
+    "radius_graph",
     "readout",
     "receptive_field",
+    "save",
     "sliding_window",
     "sweep",
     "tree",
+    "write_predictions",
 ]

@@ -1,4 +1,7 @@
 import os
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,6 +12,7 @@ from hypothesis import HealthCheck, settings
 # For the workers that pytest starts: threads that spin while waiting would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
+PUBLIC_DATA = ("planetoid", "moleculenet", "tu", "linqs", "large")
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported
@@ -63,8 +67,23 @@ def small_chunks(always_traced, monkeypatch):
 
 
 @pytest.fixture
+def loopback(tmp_path, monkeypatch):
+    """A folder and the address that serves it. The download cache is new and empty."""
+    folder = tmp_path / "served"
+    folder.mkdir()
+    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("GRAPHNN_DATA", raising=False)
+    yield folder, f"http://127.0.0.1:{server.server_port}"
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
 def data_root():
     root = os.environ.get("GRAPHNN_DATA")
-    if not root or not Path(root, "planetoid", "ind.pubmed.allx").exists():
-        pytest.skip("needs the Planetoid files in $GRAPHNN_DATA/planetoid")
+    if not root or not all(Path(root, part).is_dir() for part in PUBLIC_DATA):
+        pytest.skip(f"needs the folders {PUBLIC_DATA} in $GRAPHNN_DATA")
     return Path(root)

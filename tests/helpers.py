@@ -5,7 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
+
+import graphnn as gnn
 
 ROOT = Path(__file__).parent.parent
 
@@ -69,3 +72,23 @@ def run_python(*arguments, **environment):
     )  # fmt: skip
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
     return done.stdout
+
+
+def labelled_graph(links, nodes=1000):
+    """Two classes with noisy features. `links` join classes that are alike, opposite or random."""
+    generator = torch.Generator().manual_seed(0)
+    y, pairs = torch.arange(nodes) % 2, torch.randint(nodes, (2, 8 * nodes), generator=generator)
+    is_alike = y[pairs[0]] == y[pairs[1]]
+    kept = {"alike": is_alike, "opposite": ~is_alike, "random": pairs[0] < pairs[1]}[links]
+    x = torch.randn(nodes, 4, generator=generator) + 0.6 * y[:, None]
+    return gnn.data.GraphData(gnn.Graph(pairs[:, kept], nodes), x, y)
+
+
+def labelled_molecules():
+    """Chains with a measurement near 1000, and a yes or no label that is sometimes missing."""
+    pytest.importorskip("rdkit")
+    smiles = [
+        "C" * a + middle + "C" * b for a in range(1, 11) for b in range(a) for middle in "NOS"
+    ]
+    y = [[1000.0 + len(s), ("N" in s) if at % 4 else torch.nan] for at, s in enumerate(smiles)]
+    return gnn.data.Molecules(smiles, y, target_names=["size", "has_nitrogen"])

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph, convert
+from graphnn.graph.pairing import undirected
 from graphnn.ops import messages, propagate
 from graphnn.ops.checks import check_rows
 
@@ -34,6 +35,7 @@ class GraphData:
         node_ids: each node's name in the source, where it had one.
         class_names: the name of each class, where labels were text.
         extras: other attributes of a PyG `Data`, kept for `to_pyg`.
+        feature_names, target_names: the names of the columns of `x` and of `y`.
     """
 
     graph: Graph
@@ -47,6 +49,8 @@ class GraphData:
     node_ids: Sequence[Any] | None = field(default=None, repr=False)
     class_names: Sequence[str] | None = None
     extras: dict[str, Any] = field(default_factory=dict, repr=False)
+    feature_names: Sequence[str] | None = field(default=None, repr=False)
+    target_names: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         nodes = self.graph.num_dst
@@ -81,11 +85,7 @@ class GraphData:
 
     def to_undirected(self) -> "GraphData":
         """One edge each way between joined nodes, with the mean of their edges' data."""
-        nodes, edges = self.graph.num_nodes, self.graph.edge_index
-        both = torch.cat([edges, edges.flip(0)], dim=1)
-        pairs, merged = (both[0] * nodes + both[1]).unique(return_inverse=True)
-        originals = torch.arange(edges.shape[1], device=edges.device).repeat(2)
-        merging = Graph(torch.stack([originals, merged]), (edges.shape[1], pairs.shape[0]))
+        graph, merging = undirected(self.graph)
         means: dict[str, Any] = {
             name: propagate(
                 merging,
@@ -95,11 +95,7 @@ class GraphData:
             )
             for name, values in self._tensors(_EDGE_FIELDS).items()
         }
-        return replace(
-            self,
-            graph=Graph(torch.stack([pairs // max(nodes, 1), pairs % max(nodes, 1)]), nodes),
-            **means,
-        )
+        return replace(self, graph=graph, **means)
 
     @staticmethod
     def from_networkx(

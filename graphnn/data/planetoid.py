@@ -1,8 +1,6 @@
 """The citation graphs Cora, CiteSeer and PubMed, with the split of Yang et al. (2016)."""
 
-import os
 import pickle
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 import numpy
 import torch
 
+from graphnn.data.downloads import find_or_download
 from graphnn.data.graph_data import GraphData
 from graphnn.graph import Graph
 
@@ -17,26 +16,12 @@ URL = "https://github.com/kimiyoung/planetoid/raw/master/data"
 NAMES = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed"}
 _PARTS = ("tx", "allx", "y", "ty", "ally", "graph", "test.index")
 _VALIDATION_NODES = 500
-_TIMEOUT_SECONDS = 30
 
 
-def load(name: str, root: str | os.PathLike[str] | None = None) -> GraphData:
-    """A named data set: "cora", "citeseer" or "pubmed".
-
-    The files are looked for in `root`, else in `$GRAPHNN_DATA`, else in `~/.cache/graphnn`:
-    directly, under `planetoid/`, or in PyG's layout. Missing ones are downloaded.
-    """
-    key = name.lower()
-    if key not in NAMES:
-        raise ValueError(f"unknown data set {name!r}; choose from {', '.join(NAMES)}")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "graphnn"
-    base = Path(root or os.environ.get("GRAPHNN_DATA") or cache).expanduser()
+def load(key: str, root: Path, download: bool) -> GraphData:
     files = [f"ind.{key}.{part}" for part in _PARTS]
-    candidates = [base / "planetoid", base, base / NAMES[key] / "raw", base / key / "raw"]
-    folder = max(candidates, key=lambda place: sum((place / file).is_file() for file in files))
-    missing = [file for file in files if not (folder / file).is_file()]
-    if missing:
-        _download(missing, folder)
+    places = [root / "planetoid", root, root / NAMES[key] / "raw", root / key / "raw"]
+    folder = find_or_download(files, places, URL, _read, download)
     parts = [_read(folder / file) for file in files]
     try:
         return _assemble(*parts)
@@ -74,30 +59,6 @@ def _assemble(
         val_mask=~is_train & (ids < len(train_y) + _VALIDATION_NODES),
         test_mask=torch.isin(ids, test),
     )
-
-
-def _download(files: list[str], folder: Path) -> None:
-    """Fetch all of `files` into `folder`, or none."""
-    from http.client import HTTPException
-    from urllib.request import urlopen
-
-    try:
-        contents = {}
-        for file in files:
-            with urlopen(f"{URL}/{file}", timeout=_TIMEOUT_SECONDS) as response:
-                contents[file] = response.read()
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as staging:
-            for file, content in contents.items():
-                Path(staging, file).write_bytes(content)
-                _read(Path(staging, file))
-            for file in files:
-                Path(staging, file).replace(folder / file)
-    except (OSError, HTTPException, ValueError) as error:
-        raise OSError(
-            f"could not download the data set ({error}). Get {', '.join(files)} from {URL} and "
-            f"put them in {folder}, or name another folder with root= or GRAPHNN_DATA."
-        ) from error
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from graphnn.graph.graph import Graph
+from graphnn.graph.lookup import as_graph
+from graphnn.runtime.modes import is_tracing
 
 
 class Batch(Graph):
@@ -47,6 +49,24 @@ class Batch(Graph):
 
     def _with_edges(self, edges: Tensor, relations: Tensor | None) -> Graph:
         return Batch(super()._with_edges(edges, relations), self._membership.in_degree())
+
+
+def as_batch(graph: Any, num_nodes: int, index: Tensor | None, count: int | None) -> Graph:
+    """A `Batch` as it is; other edges with PyG's `batch` vector, if any, and number of graphs."""
+    graph = as_graph(graph, num_nodes)
+    if index is None or isinstance(graph, Batch):
+        return graph
+    if index.shape != (num_nodes,):
+        raise ValueError(f"batch has shape {list(index.shape)}, but there are {num_nodes} nodes")
+    if count is None:
+        count = torch.cat([index + 1, index.new_zeros(1)]).max().item()  # type: ignore[assignment]
+    if not is_tracing() and (index.diff() < 0).any():
+        raise ValueError("batch must be sorted: list the nodes graph by graph")
+    joined = Batch.__new__(Batch)
+    Graph.__init__(joined, graph.endpoints(), num_nodes, relations=graph.relation_ids())
+    nodes = torch.arange(num_nodes, device=index.device)
+    joined._membership = Graph(torch.stack([nodes, index]), (num_nodes, count))  # type: ignore[arg-type]
+    return joined
 
 
 def batch(graphs: Iterable[Graph]) -> Batch:

@@ -1,7 +1,7 @@
 """The immutable graph."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
 import torch
@@ -17,6 +17,7 @@ from graphnn.graph.checks import (
 )
 from graphnn.graph.csr import Csr, Segments, sort_by_row, split_hubs
 from graphnn.graph.forms import KeepsForms
+from graphnn.runtime import html
 from graphnn.runtime.modes import is_tracing, outside_modes
 
 if TYPE_CHECKING:
@@ -68,7 +69,6 @@ class Graph(KeepsForms):
         else:
             num_src, num_dst, shared_ids = num_nodes, num_nodes, True
         # While tracing, ids have no values yet: each kernel call checks them when it runs.
-        self._forms: dict[Hashable, Any] | None = None
         if not is_tracing():
             num_src, num_dst = as_count(num_src, "nodes"), as_count(num_dst, "nodes")
             as_count(edges.shape[1], "edges")
@@ -79,14 +79,20 @@ class Graph(KeepsForms):
                     edges = plain.copy_(edges)
                 check_ids(edges, num_src, num_dst)
                 edges = edges.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
-            self._forms = {}
-            OWNERS[edges.data_ptr()] = self
         if relations is not None:
             self._relations = as_relations(relations, edges)
+        self._adopt(edges, num_src, num_dst, isinstance(num_nodes, tuple | list), shared_ids)
+
+    def _adopt(
+        self, edges: Tensor, num_src: int, num_dst: int, is_bipartite: bool, shared_ids: bool
+    ) -> None:
+        self._forms: dict[Hashable, Any] | None = None
+        if not is_tracing():
+            self._forms = {}
+            OWNERS[edges.data_ptr()] = self
         self._edges, self._device = edges, edges.device
         self._num_src, self._num_dst = num_src, num_dst
-        self._shared_ids = shared_ids
-        self._is_bipartite = isinstance(num_nodes, tuple | list)
+        self._is_bipartite, self._shared_ids = is_bipartite, shared_ids
 
     @property
     def num_src(self) -> int:
@@ -208,6 +214,17 @@ class Graph(KeepsForms):
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self._arguments()[0]}, num_edges={self.num_edges})"
 
+    def _repr_html_(self) -> str:
+        """It shows only what is known without listing a structured graph's edges."""
+        facts = (
+            {"sources": self._num_src, "targets": self._num_dst}
+            if self._is_bipartite
+            else {"nodes": self._num_dst}
+        )
+        facts["edges"] = self.num_edges
+        row = [*(f"{count:,}" for count in facts.values()), self.device]
+        return html.table([*facts, "device"], [row], repr(self))
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor: derived forms are left behind and the ids checked again.
         return Graph, (self.endpoints().clone(), *self._arguments(), self.relations)
@@ -220,6 +237,15 @@ class Graph(KeepsForms):
         return Graph(edges, *self._arguments(), relations)
 
     # What follows is for graphnn's operators. Kernels trust these tensors: never write to them.
+
+    @classmethod
+    def trusting(
+        cls, edges: Tensor, num_src: int, num_dst: int, is_bipartite: bool, shared_ids: bool
+    ) -> Self:
+        """A graph that takes over contiguous int32 `edges`, which a kernel has just made."""
+        graph = cls.__new__(cls)
+        graph._adopt(edges, num_src, num_dst, is_bipartite, shared_ids)
+        return graph
 
     def endpoints(self) -> Tensor:
         """The graph's own [2, E] ids."""

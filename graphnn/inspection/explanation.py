@@ -13,6 +13,7 @@ from graphnn.inspection.watching import watching
 from graphnn.ops import Softmax
 from graphnn.ops.routing import choice, choosing, use_kernels
 from graphnn.ops.tracing.tracer import StandIn
+from graphnn.runtime import html
 
 
 class Step(NamedTuple):
@@ -33,6 +34,9 @@ class Explanation(tuple[Step, ...]):
         rows = [Step(*Step._fields), *self]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+    def _repr_html_(self) -> str:
+        return html.table(Step._fields, self)
 
 
 def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
@@ -69,6 +73,15 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
     with watching(model, enter, leave), choosing("observer", observe), torch.no_grad():
         model(*inputs, **options)
     return Explanation(steps)
+
+
+def graphs_of(model: Any, *inputs: Any) -> list[Graph]:
+    """The graph of each round of message passing in `model(*inputs)`."""
+    graphs: list[Graph] = []
+    noting = choosing("observer", lambda graph, *_: graphs.append(graph))
+    with watching(model, lambda *_: None, lambda *_: None), noting, torch.no_grad():
+        model(*inputs)
+    return graphs
 
 
 _CLASSIC = tuple(getattr(torch.nn, name) for name in nn.__all__ if hasattr(torch.nn, name))

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from graphnn.runtime.modes import keeping_modes
+
 
 @contextmanager
 def watching(
@@ -16,9 +18,8 @@ def watching(
 ) -> Iterator[None]:
     """Call `enter` and `leave` around each module, in evaluation mode and with spare randomness."""
     modules = model.named_modules() if isinstance(model, Module) else ()
-    with ExitStack() as undo, torch.random.fork_rng(devices=[]):
+    with ExitStack() as undo, keeping_modes(model), torch.random.fork_rng(devices=[]):
         for name, module in modules:
-            undo.callback(setattr, module, "training", module.training)
             module.training = False
 
             def before(module: Module, args: Any, kwargs: Any, name: str = name) -> None:

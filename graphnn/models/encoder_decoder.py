@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.nn import ModuleList
 
+from graphnn.models.base import Model
 from graphnn.nn import Conv2d, ConvTranspose2d, MaxPool2d, MaxUnpool2d, SmallKernels
 from graphnn.nn.functional import interpolate
 from graphnn.nn.on_grids import Sites
@@ -14,7 +15,7 @@ from graphnn.nn.on_grids import Sites
 WAYS_UP = ("unpool", "transposed", "nearest", "bilinear", "bicubic")
 
 
-class EncoderDecoder(torch.nn.Module):
+class EncoderDecoder(Model):
     """A stage of small kernels at each of `widths`, halving the size, and the same in reverse.
 
     Args:

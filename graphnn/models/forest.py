@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph, tree
+from graphnn.models.base import Model
 from graphnn.nn import Linear
 from graphnn.ops import messages, propagate, sweep
-from graphnn.runtime.modes import recent
+from graphnn.runtime.modes import keeping_modes, recent
 
 MAX_DEPTH = 20
 
@@ -25,7 +26,7 @@ def _descend(level: Graph, reach: Tensor, gate: Tensor) -> Tensor:
     return propagate(level, messages.copy, src=reach) * gate
 
 
-class DecisionForest(torch.nn.Module):
+class DecisionForest(Model):
     """P(y | x) = mean over trees of sum over leaves l of mu_l(x) pi_l[y]
 
     mu is the probability of reaching a node: its parent's, times d = sigmoid(f(x)) for a left
@@ -79,12 +80,8 @@ class DecisionForest(torch.nn.Module):
         It starts from equal leaves, and uses each tree's own P.
         No iteration raises the loss on `batches` of (x, labels). Their routes are held in memory.
         """
-        modes = {module: module.training for module in self.modules()}
-        try:
+        with keeping_modes(self):
             seen = [(self.eval().routes(x), labels) for x, labels in batches]
-        finally:
-            for module, mode in modes.items():
-                module.training = mode
         if not seen:
             raise ValueError("update_leaves needs at least one batch")
         count = self.leaves.shape[2]

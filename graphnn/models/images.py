@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module, ReLU, Sequential
 
+from graphnn.models.base import Model
 from graphnn.nn import (
     AdaptiveAvgPool2d,
     BatchNorm2d,
@@ -45,7 +46,7 @@ def _he_initialise(model: Module) -> None:
                 torch.nn.init.zeros_(layer.bias)
 
 
-class AlexNet(Module):
+class AlexNet(Model):
     """The single-tower AlexNet of Krizhevsky (2014), for images of at least 63 x 63."""
 
     def __init__(self, num_classes: int = 1000, in_channels: int = 3, dropout: float = 0.5) -> None:
@@ -68,7 +69,7 @@ class AlexNet(Module):
         return self.classifier(_flat(self.avgpool(self.features(x))))
 
 
-class VGG(Module):
+class VGG(Model):
     """Stacks of 3x3 convolutions (Simonyan and Zisserman, 2015), of depth 11, 13, 16 or 19."""
 
     def __init__(
@@ -94,7 +95,7 @@ class VGG(Module):
         return self.classifier(_flat(self.avgpool(self.features(x))))
 
 
-class ResNet(Module):
+class ResNet(Model):
     """Residual blocks (He et al., 2016), of depth 18, 34, 50, 101 or 152."""
 
     def __init__(self, depth: int = 18, num_classes: int = 1000, in_channels: int = 3) -> None:
@@ -140,7 +141,7 @@ _INCEPTIONS = {
 }
 
 
-class GoogLeNet(Module):
+class GoogLeNet(Model):
     """Nine Inception blocks (Szegedy et al., 2015). As in torchvision, their 5x5 kernels are 3x3.
 
     In training, with `aux_logits`, it returns `GoogLeNetOutputs`; `loss` takes either form.

@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, ReLU, Sequential
 
-from graphnn.graph import Graph, as_graph
+from graphnn.graph import Graph
+from graphnn.graph.batching import as_batch
+from graphnn.models.base import Model
 from graphnn.nn import NNConv, Set2Set
 
 
-class MPNN(torch.nn.Module):
+class MPNN(Model):
     """Embeds the nodes, repeats the step below with shared weights, and reads out by Set2Set.
 
         h_i = GRU(sum over edges e = (j, i) of h_j @ A(z_e), h_i), where A is the edge network
@@ -41,9 +43,13 @@ class MPNN(torch.nn.Module):
         self.readout = Set2Set(width, processing_steps)
         self.head = Sequential(Linear(2 * width, width), ReLU(), Linear(width, out_channels))
 
-    def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor) -> Tensor:
-        """`edge_index` is a batch from `graphnn.batch`, or a single graph."""
-        graph, h = as_graph(edge_index, x.shape[0]), self.embed(x)
+    def forward(
+        self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor,
+        batch: Tensor | None = None, batch_size: int | None = None,
+    ) -> Tensor:  # fmt: skip
+        """`edge_index` is a `Batch`, one graph, or raw edges with PyG's `batch` vector."""
+        graph = as_batch(edge_index, x.shape[0], batch, batch_size)
+        h = self.embed(x)
         for _ in range(self.num_layers):
             h = self.update(self.conv(h, graph, edge_attr), h)
         return self.head(self.readout(h, graph))

@@ -6,10 +6,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from graphnn.models.base import Model
 from graphnn.nn import BatchNorm1d, Dropout, Linear
 
 
-class MLP(torch.nn.Module):
+class MLP(Model):
     """`Linear` layers of the given `widths`, input first, with an activation between them.
 
     Shapes: [..., widths[0]] -> [..., widths[-1]]; with `batch_norm`, [B, widths[0]].

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph, as_graph
+from graphnn.models.base import Model
 from graphnn.models.perceptron import MLP
 from graphnn.nn.base import edge_features
 from graphnn.ops import map_edges, messages, propagate
 
 
-class ScarselliGNN(torch.nn.Module):
+class ScarselliGNN(Model):
     """y_i = g(s_i, x_i), at the fixed point of s_i = b(x_i) + sum over edges e = (j, i) of s_j A_e
 
     A_e = contraction / (state_channels * out_degree_j) * tanh(phi(x_i, z_e, x_j)), where phi, b and

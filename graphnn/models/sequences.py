@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from graphnn.graph import Graph
+from graphnn.models.base import Model
 from graphnn.nn import GRU, LSTM, RNN, Linear, TransformerEncoder, TransformerEncoderLayer
 
 _CELLS = {"rnn": RNN, "gru": GRU, "lstm": LSTM}
@@ -24,7 +25,7 @@ def _padding(lengths: Tensor | None, h: Tensor) -> Tensor | None:
     return torch.arange(h.shape[1], device=h.device) >= lengths.unsqueeze(1)
 
 
-class RecurrentModel(torch.nn.Module):
+class RecurrentModel(Model):
     """An embedding, a recurrent stack of "rnn", "gru" or "lstm" cells, and a linear head.
 
     Args:
@@ -68,7 +69,7 @@ class RecurrentModel(torch.nn.Module):
         return self.head(self.dropout(steps if self.per_step else torch.cat(last.unbind(), -1)))
 
 
-class TransformerModel(torch.nn.Module):
+class TransformerModel(Model):
     """An embedding with sinusoidal positions, pre-norm encoder layers, and a linear head.
 
     Arguments and shapes are as for `RecurrentModel`, but one output is from the mean over the

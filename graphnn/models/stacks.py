@@ -1,6 +1,6 @@
 """Networks that stack one kind of graph layer and give a result per node."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import deepcopy
@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.nn import ModuleList
 
 from graphnn.graph import Graph
+from graphnn.models.layered import Layered
 from graphnn.nn import Dropout, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv
 from graphnn.nn.activations import activation
 from graphnn.nn.base import reset
 from graphnn.nn.projection import projection
-from graphnn.ops.sparse_features import Features, as_features, sparse_if_faster
+from graphnn.ops.sparse_features import Features
 
 Activation = str | Callable[[Tensor], Tensor] | None
 
@@ -28,7 +29,7 @@ def _batch_norm(channels: int) -> torch.nn.Module:
 _NORMS = {"batch_norm": _batch_norm, None: torch.nn.Identity}
 
 
-class Stack(torch.nn.Module, ABC):
+class Stack(Layered):
     """`num_layers` graph layers, with norm, activation and dropout between them.
 
     Args:
@@ -41,8 +42,6 @@ class Stack(torch.nn.Module, ABC):
 
     Shapes: x [N, in_channels], dense or sparse -> [N, out_channels].
     """
-
-    takes_sparse_features = True
 
     def __init__(
         self,
@@ -85,20 +84,11 @@ class Stack(torch.nn.Module, ABC):
         for child in self.children():
             reset(child)
 
-    def forward(
-        self,
-        x: Features,
-        edge_index: Graph | Tensor,
-        edge_weight: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-    ) -> Tensor:
-        given = {"edge_weight": edge_weight, "edge_attr": edge_attr}
-        edge_data = {name: value for name, value in given.items() if value is not None}
-        x = sparse_if_faster(x) if self.takes_sparse_features else as_features(x)
-        h = self.convs[0](self.input_dropout(x), edge_index, **edge_data)
-        for depth, norm in enumerate(self.norms, 1):
-            h = self.convs[depth](self.dropout(self.act(norm(h))), edge_index, **edge_data)
-        return h
+    def layer(self, depth: int, h: Features, graph: Graph | Tensor, **edge_data: Tensor) -> Tensor:
+        out = self.convs[depth](h if depth else self.input_dropout(h), graph, **edge_data)
+        if depth == len(self.norms):
+            return out
+        return self.dropout(self.act(self.norms[depth](out)))
 
 
 def _choose(table: dict[Any, Any], name: str | None, option: str) -> Any:
@@ -109,6 +99,8 @@ def _choose(table: dict[Any, Any], name: str | None, option: str) -> Any:
 
 class GCN(Stack):
     """A `Stack` of `GCNConv`, which takes `edge_weight`."""
+
+    supports_edge_weight = True
 
     def make_layer(
         self, in_channels: int, out_channels: int, is_output: bool, **options: Any
@@ -131,6 +123,10 @@ class GAT(Stack):
     The `heads` share `hidden_channels`. The output layer averages `out_heads` heads, by default
     as many. `dropout` also applies to the attention weights.
     """
+
+    @property
+    def supports_edge_attr(self) -> bool:  # type: ignore[override]
+        return bool(self.convs[0].edge_dim)
 
     def make_layer(
         self, in_channels: int, out_channels: int, is_output: bool, **options: Any

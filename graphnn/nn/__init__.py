@@ -23,7 +23,7 @@ from graphnn.nn.dropout import Dropout
 from graphnn.nn.edge_conv import EdgeConv
 from graphnn.nn.gat import GATConv, GATv2Conv
 from graphnn.nn.gated import CGConv, ResGatedGraphConv
-from graphnn.nn.gcn import GCNConv
+from graphnn.nn.gcn import APPNP, GCN2Conv, GCNConv
 from graphnn.nn.geometric import CFConv, EGNNConv
 from graphnn.nn.gin import GINConv, GINEConv
 from graphnn.nn.linear import Linear
@@ -62,6 +62,7 @@ from graphnn.nn.transformer_conv import TransformerConv
 from graphnn.nn.upsampling import Upsample
 
 __all__ = [
+    "APPNP",
     "GRU",
     "LSTM",
     "RNN",
@@ -92,6 +93,7 @@ __all__ = [
     "EdgeConv",
     "GATConv",
     "GATv2Conv",
+    "GCN2Conv",
     "GCNConv",
     "GINConv",
     "GINEConv",

@@ -79,6 +79,14 @@ class GraphLayer(torch.nn.Module):
         check_device(graph, src, "x")
         return graph, src, dst
 
+    def read_one_set(self, x: Features, edges: Graph | Tensor) -> tuple[Graph, Features]:
+        """`read`, for a layer that has no separate features for its targets."""
+        if isinstance(x, tuple | list):
+            raise ValueError(
+                f"{type(self).__name__} takes one node set; SAGEConv and GATConv take two"
+            )
+        return self.read(x, edges)[:2]
+
     def read_both(self, x: Nodes, edges: Graph | Tensor) -> tuple[Graph, Tensor, Tensor]:
         """`read`, for a layer that needs dense [nodes, features] at both ends."""
         graph, src, dst = self.read(x, edges)

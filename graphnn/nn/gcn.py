@@ -1,19 +1,19 @@
-"""Graph convolution (Kipf and Welling, 2017)."""
+"""Graph convolution (Kipf and Welling, 2017), and two deep forms of it."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from graphnn.graph import Graph
-from graphnn.nn.base import GraphLayer, nodes_first, nodes_last
+from graphnn.nn.base import GraphLayer, dense, nodes_first, nodes_last
 from graphnn.nn.projection import projection
-from graphnn.ops import messages, propagate
-from graphnn.ops.checks import check_rows
-from graphnn.ops.degree import degree_power
+from graphnn.nn.smoothing import Adjacency, adjacency
+from graphnn.ops.dropout import check_probability, dropout
+from graphnn.ops.projection import project
 from graphnn.ops.sparse_features import Features
-from graphnn.runtime.memory import accumulator
-from graphnn.runtime.modes import require
 
 
 class GCNConv(GraphLayer):
@@ -43,66 +43,93 @@ class GCNConv(GraphLayer):
         self.improved, self.cached, self.normalize = improved, cached, normalize
         self.add_self_loops = normalize if add_self_loops is None else add_self_loops
         self.lin = projection(in_channels, out_channels, bias=False, is_glorot=True)
-        self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
+        self.bias = Parameter(torch.zeros(out_channels)) if bias else None
 
     def forward(
         self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:
-        if isinstance(x, tuple | list):
-            raise ValueError("GCNConv takes one node set; SAGEConv and GATConv take two")
-        graph, x, _ = self.read(x, edge_index)
-        if self.normalize and graph.is_bipartite:
-            raise ValueError(f"GCNConv can normalise only within one node set, not on {graph}")
+        graph, x = self.read_one_set(x, edge_index)
         h = nodes_first(self.lin(x))
-        weight = _edge_weights(graph, edge_weight, h)
-        if self.add_self_loops:
-            if weight is None and self.improved:
-                weight = h.new_ones(graph.num_edges, dtype=accumulator(h.dtype))
-            if weight is not None:
-                weight = _looped_weights(graph, weight, 2.0 if self.improved else 1.0)
-            graph = graph.with_self_loops()
-        if self.normalize:
-            src_scale = dst_scale = _inverse_root_degree(graph, weight, h.dtype)
-        else:
-            src_scale, dst_scale = h.new_ones(graph.num_src), h.new_ones(graph.num_dst)
+        loop_weight = self.add_self_loops * (1 + self.improved)
+        smooth = adjacency(graph, edge_weight, h, self.normalize, loop_weight)
         bias = self.bias if self.bias is None or h.dim() == 2 else self.bias.expand(h.shape[1:])
-        out = propagate(
-            graph,
-            messages.normalized,
-            self.aggr,
-            src=(h, src_scale),
-            dst=dst_scale,
-            edge=weight,
-            plus=bias,
-        )
-        return nodes_last(out)
+        return nodes_last(smooth(h, self.aggr, plus=bias))
 
 
-def _edge_weights(graph: Graph, weight: Tensor | None, h: Tensor) -> Tensor | None:
-    if weight is None:
-        return None
-    check_rows(graph, weight, "edge_weight", graph.num_edges, "edges")
-    if weight.shape[1:] not in ((), (1,)):
-        raise ValueError(
-            f"edge_weight must have one number per edge, not shape {list(weight.shape)}"
-        )
-    return weight.flatten().to(accumulator(h.dtype))
+class GCN2Conv(GraphLayer):
+    """x' = ((1 - alpha) P x + alpha x_0) ((1 - beta) I + beta W), with P as in `GCNConv`
+
+    beta = log(theta / layer + 1), or 1 without them. Unless `shared_weights`, x_0 has a W of its
+    own. This is the layer of GCNII (Chen et al., 2020).
+
+    Shapes: x and x_0 [N, channels], edge_weight [E] -> [N, channels].
+    """
+
+    def __init__(
+        self, channels: int, alpha: float, theta: float | None = None, layer: int | None = None,
+        shared_weights: bool = True, cached: bool = False, add_self_loops: bool = True,
+        normalize: bool = True, **options: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(**options)
+        if (theta is None) != (layer is None):
+            raise ValueError("GCN2Conv takes theta and layer together")
+        self.channels, self.alpha, self.cached = channels, alpha, cached
+        self.beta = 1.0 if theta is None or layer is None else math.log(theta / layer + 1)
+        self.add_self_loops, self.normalize = add_self_loops, normalize
+        self.weight1 = Parameter(torch.empty(channels, channels))
+        self.weight2 = None if shared_weights else Parameter(torch.empty(channels, channels))
+        self.reset_parameters()
+
+    def forward(
+        self, x: Tensor, x_0: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        graph, _ = self.read_one_set(x, edge_index)
+        smooth = adjacency(graph, edge_weight, x, self.normalize, self.add_self_loops)
+        smooth, start = smooth.times(1 - self.alpha), self.alpha * x_0[: graph.num_dst]
+        if self.weight2 is None:
+            return self._mix(smooth(x, self.aggr, plus=start), self.weight1)
+        return self._mix(smooth(x, self.aggr), self.weight1) + self._mix(start, self.weight2)
+
+    def _mix(self, h: Tensor, weight: Tensor) -> Tensor:
+        identity = torch.eye(self.channels, dtype=weight.dtype, device=weight.device)
+        return project(h, identity.lerp(weight.T, self.beta))
 
 
-def _looped_weights(graph: Graph, weight: Tensor, fill: float) -> Tensor:
-    """The weights on `graph.with_self_loops()`: a loop that was there keeps its own."""
-    others, last_loop = graph.loops()
-    own = torch.cat([weight.new_full((1,), fill), weight]).index_select(0, last_loop + 1)
-    return torch.cat([weight.index_select(0, others), own])
+class APPNP(GraphLayer):
+    """h = (1 - alpha) P h + alpha x, repeated `K` times from h = x, with P as in `GCNConv`
 
+    `dropout` is on the entries of P. Gasteiger, Bojchevski and Guennemann (2019).
 
-def _inverse_root_degree(graph: Graph, weight: Tensor | None, dtype: torch.dtype) -> Tensor:
-    if weight is None:
-        return degree_power(graph, -0.5, dtype)
-    degree = propagate(graph, messages.copy_edge, edge=weight)
-    require(
-        ~(degree < 0),
-        "GCNConv needs degrees of at least 0, but the edge weights into a node have a negative sum",
-    )
-    is_zero = degree == 0
-    return torch.where(is_zero, 0.0, torch.where(is_zero, 1.0, degree).rsqrt())
+    Shapes: x [..., N, F], edge_weight [E] -> [..., N, F].
+    """
+
+    def __init__(
+        self, K: int, alpha: float, dropout: float = 0.0, cached: bool = False,
+        add_self_loops: bool = True, normalize: bool = True, **options: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(**options)
+        check_probability(dropout)
+        self.K, self.alpha, self.dropout, self.cached = K, alpha, dropout, cached
+        self.add_self_loops, self.normalize = add_self_loops, normalize
+
+    def forward(
+        self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        graph, x = self.read_one_set(x, edge_index)
+        if graph.is_bipartite:
+            raise ValueError(f"APPNP repeats its step within one node set, so not on {graph}")
+        h = nodes_first(dense(x))
+        smooth = adjacency(graph, edge_weight, h, self.normalize, self.add_self_loops)
+        smooth, start = smooth.times(1 - self.alpha), self.alpha * h
+        for _ in range(self.K):
+            h = self._thinned(smooth)(h, self.aggr, plus=start)
+        return nodes_last(h)
+
+    def _thinned(self, smooth: Adjacency) -> Adjacency:
+        if not (self.training and self.dropout):
+            return smooth
+        kept = dropout(smooth.src_scale.new_ones(smooth.graph.num_edges), self.dropout)
+        return smooth._replace(weight=kept if smooth.weight is None else kept * smooth.weight)
+
+    def extra_repr(self) -> str:
+        return f"K={self.K}, alpha={self.alpha}"

@@ -98,12 +98,12 @@ class GINEConv(_Isomorphism):
                 f"{list(z.shape)} differ in width; set edge_dim"
             )
         out = propagate(
-            graph, _shifted_relu, self.aggr, src=dense(src), edge=z, plus=self.own_term(dst)
+            graph, shifted_relu, self.aggr, src=dense(src), edge=z, plus=self.own_term(dst)
         )
         return update_nodes(self.nn, out)
 
 
-def _shifted_relu(src: Tensor, dst: None, edge: Tensor) -> Tensor:
+def shifted_relu(src: Tensor, dst: None, edge: Tensor) -> Tensor:
     return (src + edge).relu_()
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.kernels.base import Operator
 from graphnn.runtime.memory import accumulator
-from graphnn.runtime.modes import is_tracing
+from graphnn.runtime.modes import is_exporting_onnx, is_tracing
 
 
 def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
@@ -18,6 +18,9 @@ def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
     The graph keeps the result: do not write to it.
     """
     dtype = accumulator(dtype)
+    if is_exporting_onnx():
+        counts = graph.in_degree().to(dtype)
+        return torch.where(counts > 0, counts.pow(power), 0.0)
     if is_tracing() or graph.is_traced():
         return _degree_power(graph, power, dtype == torch.float64)
 

@@ -9,6 +9,7 @@ import torch
 
 from graphnn.graph import Graph
 from graphnn.kernels.devices import VERSIONS
+from graphnn.runtime.modes import is_exporting_onnx
 
 BACKENDS = ("auto", "sparse", "reference")
 WALK = "walk"
@@ -51,6 +52,8 @@ def choosing(field: str, value: Any) -> Iterator[None]:
 
 def use_kernels(device: torch.device) -> bool:
     """Whether work on `device` that is not dense takes the sparse route."""
+    if is_exporting_onnx():
+        return False
     return choice.name != "reference" and device.type in VERSIONS
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -18,6 +18,11 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 def is_tracing() -> bool:
     """Whether operations are being recorded, so that tensors may hold no values."""
     return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or _is_tracing()
+
+
+def is_exporting_onnx() -> bool:
+    """Whether the trace must be plain torch, since ONNX knows none of graphnn's operators."""
+    return is_exporting() and torch.onnx.is_in_onnx_export()
 
 
 def is_transforming() -> bool:
@@ -47,6 +52,18 @@ def outside_modes() -> AbstractContextManager[None]:
 def _leave_modes() -> Iterator[None]:
     with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.no_grad():
         yield
+
+
+@contextmanager
+def keeping_modes(model: Any) -> Iterator[None]:
+    """Put each of the model's parts back in training or evaluation mode, as it is now."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    modes = {module: module.training for module in modules}
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
 
 
 def recent(function: F) -> F:

@@ -1,6 +1,24 @@
-"""Changes that are made to whole models."""
+"""What is done with whole models: fitting, predicting, saving and pruning."""
 
 from graphnn.training.channels import prune_channels
+from graphnn.training.fitting import fit
+from graphnn.training.layerwise import infer_by_layer
+from graphnn.training.prediction import predict
+from graphnn.training.prediction_files import write_predictions
 from graphnn.training.pruning import densify, l1_penalty, prune
+from graphnn.training.report import Report
+from graphnn.training.saving import load, save
 
-__all__ = ["densify", "l1_penalty", "prune", "prune_channels"]
+__all__ = [
+    "Report",
+    "densify",
+    "fit",
+    "infer_by_layer",
+    "l1_penalty",
+    "load",
+    "predict",
+    "prune",
+    "prune_channels",
+    "save",
+    "write_predictions",
+]

@@ -16,6 +16,7 @@ from graphnn.interop.lifting import M, lift
 from graphnn.nn.base import GraphLayer
 from graphnn.nn.on_edges import WeightsOnEdges
 from graphnn.ops import backend
+from graphnn.runtime.modes import keeping_modes
 from graphnn.training.pruning import check_options, named
 
 _FIXED_WIDTH = torch.nn.RNNBase, torch.nn.MultiheadAttention, torch.nn.Embedding
@@ -85,17 +86,16 @@ def prune_channels(
 @contextmanager
 def _traceable(model: Module) -> Iterator[None]:
     """Every branch runs, including those for training, and every layer leaves a gradient."""
-    modes = {module: module.training for module in model.modules()}
     frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
-    for module in modes:
-        module.train = _keeps_mode  # type: ignore[method-assign]
-        module.training = not isinstance(module, _NormBase)
     model.requires_grad_()
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), backend("auto"):
+    modules = [*model.modules()]
+    with keeping_modes(model), torch.random.fork_rng([]), torch.enable_grad(), backend("auto"):
+        for module in modules:
+            module.train = _keeps_mode  # type: ignore[method-assign]
+            module.training = not isinstance(module, _NormBase)
         yield
-    for module, mode in modes.items():
+    for module in modules:
         del module.train
-        module.training = mode
     for name in frozen:
         model.get_parameter(name).requires_grad_(False)
 

@@ -1,9 +1,6 @@
 import os
 import pickle
 import shutil
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy
 import pytest
@@ -16,10 +13,9 @@ from graphnn.data import planetoid
 
 
 @pytest.fixture
-def served(tmp_path, monkeypatch):
+def served(loopback, monkeypatch):
     """A made-up data set in Cora's format, in a folder served on the loopback address."""
-    folder = tmp_path / "served"
-    folder.mkdir()
+    folder, url = loopback
     x, y = scipy.sparse.csr_matrix(numpy.eye(510, 4)), numpy.eye(2)[numpy.arange(510) % 2]
     parts = {
         "tx": x[508:],
@@ -32,15 +28,8 @@ def served(tmp_path, monkeypatch):
     for part, content in parts.items():
         (folder / f"ind.cora.{part}").write_bytes(pickle.dumps(content, protocol=4))
     (folder / "ind.cora.test.index").write_text("509\n508\n")
-    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    monkeypatch.setattr(planetoid, "URL", f"http://127.0.0.1:{server.server_port}")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.delenv("GRAPHNN_DATA", raising=False)
-    yield folder
-    server.shutdown()
-    server.server_close()
+    monkeypatch.setattr(planetoid, "URL", url)
+    return folder
 
 
 def test_downloads_once_into_the_cache(served, tmp_path):

@@ -1,0 +1,146 @@
+"""The file that holds a model, a checkpoint or a graph: safetensors, versioned and checksummed."""
+
+import json
+import mmap
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphnn.data.tables import PathLike
+
+VERSION = 1
+
+# Without it, Linux refuses a private mapping that is larger than memory.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+_TYPES = {
+    **{"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16},
+    **{"I64": torch.int64, "I32": torch.int32, "I16": torch.int16, "I8": torch.int8},
+    **{"U8": torch.uint8, "BOOL": torch.bool, "C64": torch.complex64},
+}
+_OPENED_BY = {"model": "graphnn.load", "graph": "graphnn.data.open_graph", "checkpoint": "fit"}
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A new file, which takes the place of `path` only once it is whole and on the disk."""
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{path} is a folder or a device; name a file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        partial.touch()
+        if target.exists():
+            shutil.copymode(target, partial)
+        mode = partial.stat().st_mode
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.chmod(mode)  # safetensors makes its own file, for its owner alone
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(path: PathLike, kind: str, description: Any, tensors: Mapping[str, Tensor]) -> None:
+    from safetensors import SafetensorError
+    from safetensors.torch import save_file
+
+    plain, storages = {}, set()
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor) or tensor.dtype not in _TYPES.values():
+            raise TypeError(f"{name} cannot be saved: it is not a tensor of ordinary numbers")
+        tensor = tensor.detach().cpu().to_dense().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        plain[name] = tensor.clone() if storage in storages else tensor  # as for tied weights
+        storages.add(storage)
+    text = json.dumps(description)
+    metadata = {"graphnn": kind, "format_version": str(VERSION), "description": text}
+    metadata |= {"header_checksum": checksum(text, _shapes(plain)), "checksum": checksum(plain)}
+    with replacing(path) as partial:
+        try:
+            save_file(plain, partial, metadata)
+        except SafetensorError as error:
+            raise OSError(f"{path} could not be written: {error}") from error
+
+
+def read(path: PathLike, kind: str, verify: bool = True) -> tuple[Any, dict[str, Tensor]]:
+    """The description, and tensors that are mapped from the file. Writing to them never alters it.
+
+    Without `verify`, everything is checked but the tensors' contents.
+    """
+    from safetensors import SafetensorError, safe_open
+
+    file = Path(path).expanduser()
+    with file.open("rb") as stream:
+        try:
+            with safe_open(file, "numpy") as opened:  # this checks every size and offset
+                metadata = opened.metadata() or {}
+            _check_kind(metadata, kind, file)
+            tensors = _mapped(stream)
+        except (SafetensorError, KeyError, RuntimeError) as error:
+            raise ValueError(f"{file} is damaged, or is no graphnn {kind}: {error}") from error
+    text = metadata.get("description")
+    is_whole = metadata.get("header_checksum") == checksum(text, _shapes(tensors))
+    if not is_whole or (verify and metadata.get("checksum") != checksum(tensors)):
+        raise ValueError(f"{file} is damaged: its contents no longer match their checksum")
+    return json.loads(text or ""), tensors
+
+
+def checksum(*parts: Any) -> str:
+    """Of values that JSON can hold, and of tensors by name."""
+    import xxhash
+
+    digest = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, Mapping):
+            for name in sorted(part):
+                values = part[name].detach().cpu().to_dense().contiguous().view(-1)
+                digest.update(values.view(torch.uint8).numpy() if values.numel() else b"")
+        else:
+            digest.update(json.dumps(part).encode())
+    return digest.hexdigest()
+
+
+def _shapes(tensors: Mapping[str, Tensor]) -> list[Any]:
+    return [(name, str(tensors[name].dtype), [*tensors[name].shape]) for name in sorted(tensors)]
+
+
+def _check_kind(metadata: Mapping[str, str], kind: str, file: Path) -> None:
+    found, version = metadata.get("graphnn"), metadata.get("format_version")
+    if found != kind:
+        hint = f"; it is a {found}, for {_OPENED_BY[found]}" if found in _OPENED_BY else ""
+        raise ValueError(f"{file} is damaged, or is no graphnn {kind}{hint}")
+    if version != str(VERSION):
+        raise ValueError(
+            f"{file} has format version {version}, and this release reads {VERSION}; "
+            "upgrade graphnn, or restore the file if it is damaged"
+        )
+
+
+def _mapped(stream: Any) -> dict[str, Tensor]:
+    options: dict[str, Any] = {"access": mmap.ACCESS_COPY}
+    if sys.platform == "linux":
+        options = {"flags": mmap.MAP_PRIVATE | _NO_RESERVE}
+    memory = mmap.mmap(stream.fileno(), 0, **options)
+    start = 8 + int.from_bytes(memory[:8], "little")
+    header = json.loads(memory[8:start])
+    del header["__metadata__"]
+    tensors = {}
+    for name, entry in header.items():
+        dtype, (begin, end) = _TYPES[entry["dtype"]], entry["data_offsets"]
+        if (start + begin) % dtype.itemsize:
+            raise RuntimeError(f"{name} is not aligned")
+        flat = torch.empty(0, dtype=dtype, device="cpu")
+        if count := (end - begin) // dtype.itemsize:
+            flat = torch.frombuffer(memory, dtype=dtype, count=count, offset=start + begin)
+        tensors[name] = flat.view(entry["shape"])
+    return tensors

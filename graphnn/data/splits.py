@@ -1,0 +1,71 @@
+"""Ways to share rows out between training, validation and test."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy
+import torch
+from torch import Tensor
+
+Fractions = tuple[float, float, float]
+Split = tuple[Tensor, Tensor, Tensor]
+"""The row numbers for training, validation and test, each in rising order."""
+
+FRACTIONS: Fractions = (0.8, 0.1, 0.1)
+
+
+def random_split(
+    rows: int, fractions: Fractions = FRACTIONS, seed: int = 0, classes: Tensor | None = None
+) -> Split:
+    """Split `rows` rows at random. With `classes` [rows], each keeps its share in every part."""
+    train, val, _ = _sizes(rows, fractions)
+    generator = numpy.random.default_rng(seed)
+    order = generator.permutation(rows)
+    if classes is not None:
+        # Spread each class evenly over [0, 1), from 0, so that even a lone row is trained on.
+        labels = classes.numpy(force=True)[order]
+        place = numpy.empty(rows)
+        by_class = labels.argsort(kind="stable")
+        _, starts, counts = numpy.unique(labels[by_class], return_index=True, return_counts=True)
+        rank = numpy.arange(rows) - starts.repeat(counts)
+        place[by_class] = (rank + generator.random(rows) * (rank > 0)) / counts.repeat(counts)
+        order = order[place.argsort(kind="stable")]
+    return _as_split(*numpy.split(order, [train, train + val]))
+
+
+def group_split(
+    groups: Sequence[Hashable], fractions: Fractions = FRACTIONS, seed: int = 0
+) -> Split:
+    """Split at random, keeping the rows of each group in one part.
+
+    Groups that would fill over half of a held-out part are trained on (Yang et al., 2019).
+    """
+    sizes = _sizes(len(groups), fractions)
+    members: dict[Hashable, list[int]] = {}
+    for row, group in enumerate(groups):
+        members.setdefault(group, []).append(row)
+    sets = list(members.values())
+    largest = max(min((size for size in sizes[1:] if size), default=0) / 2, 1)
+    parts: tuple[list[int], ...] = ([], [], [])
+    for position in numpy.random.default_rng(seed).permutation(len(sets)):
+        rows = sets[position]
+        fits = (at for at in (2, 1) if len(parts[at]) + len(rows) <= sizes[at])
+        parts[next(fits, 0) if len(rows) <= largest else 0].extend(rows)
+    if any(size and not part for size, part in zip(sizes, parts, strict=True)):
+        raise ValueError(
+            f"{len(groups)} rows in {len(sets)} groups leave a part empty; use a random split"
+        )
+    return _as_split(*parts)
+
+
+def _sizes(rows: int, fractions: Fractions) -> tuple[int, int, int]:
+    if len(fractions) != 3 or min(fractions) < 0 or abs(sum(fractions) - 1) > 1e-6:
+        raise ValueError(f"fractions must be three shares that add up to 1, not {fractions}")
+    val, test = (max(round(rows * share), share > 0) for share in fractions[1:])
+    if rows - val - test < (fractions[0] > 0):
+        raise ValueError(f"{rows} rows are too few to split into {fractions}")
+    return rows - val - test, val, test
+
+
+def _as_split(*parts: Sequence[int] | numpy.ndarray) -> Split:
+    train, val, test = (torch.as_tensor(p, dtype=torch.int64).sort().values for p in parts)
+    return train, val, test

@@ -1,0 +1,145 @@
+"""What is to be predicted from a data set, and how a model's outputs stand for it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, pad
+
+from graphnn.data.graph_data import GraphData
+from graphnn.data.graph_set import GraphSet
+
+Data = GraphData | GraphSet
+
+
+@dataclass(frozen=True)
+class Task:
+    """A fitted model keeps this as `model.fitted_task`, and is saved with it.
+
+    There is either one target of classes, or a column per target. A column is a yes or no
+    question, whose output is a logit, or a measurement, whose output is (y - mean) / scale.
+    """
+
+    level: str
+    """ "node" or "graph" """
+    target_names: list[str]
+    class_names: list[str] | None
+    is_binary: list[bool]
+    mean: list[float]
+    scale: list[float]
+    num_features: int
+    feature_names: list[str] | None = None
+    node_ids: list[Any] | None = None
+    """The nodes that the model knows by id, where they had no features."""
+    featurisation: str | None = None
+    pools: bool = False
+    """Whether the model gives a row per node, so that each graph's rows are averaged."""
+
+    @staticmethod
+    def of(data: Data) -> "Task":
+        """The task that `data` sets, with targets not yet scaled."""
+        y, class_names = labels(data), data.class_names
+        if not y.is_floating_point():
+            class_names = class_names or [*map(str, range(int(y.max()) + 1))]
+            if len(class_names) < 2 or y.max() >= len(class_names):
+                raise ValueError(f"the labels need two classes or more, all among {class_names}")
+        columns = y.shape[1] if y.is_floating_point() else 0
+        names = data.target_names or ([f"y{at}" for at in range(columns)] if columns > 1 else ["y"])
+        if len(names) != max(columns, 1):
+            raise ValueError(f"there are {len(names)} target names for {columns or 1} target(s)")
+        task = Task(
+            "graph" if isinstance(data, GraphSet) else "node", [*names],
+            None if columns else list(class_names or ()),
+            ((y == 0) | (y == 1) | y.isnan()).all(0).tolist() if columns else [],
+            [0.0] * columns, [1.0] * columns, data.num_features or 1,
+            featurisation=getattr(data, "featurisation", None),
+        )  # fmt: skip
+        if isinstance(data, GraphSet):
+            return task
+        if data.x is None:
+            return replace(task, num_features=len(y), node_ids=plain_ids(data))
+        return replace(task, feature_names=[*data.feature_names] if data.feature_names else None)
+
+    def scaled_to(self, y: Tensor) -> "Task":
+        """With each measurement's mean and standard deviation in the training labels `y`."""
+        if self.class_names:
+            return self
+        for name, is_empty in zip(self.target_names, y.isnan().all(0), strict=True):
+            if is_empty:
+                raise ValueError(f"no training row has a label for {name!r}")
+        y, is_binary = y.cpu().double(), torch.tensor(self.is_binary, device="cpu")
+        mean = y.nanmean(0)
+        scale = (y - mean).square().nanmean(0).sqrt()
+        scale = torch.where(is_binary | (scale == 0), 1, scale)
+        return replace(self, mean=(mean * ~is_binary).tolist(), scale=scale.tolist())
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.class_names or self.target_names)
+
+    def checked(self, out: Tensor) -> Tensor:
+        """A model's output as [rows, num_outputs]. One logit may stand for two classes."""
+        out = out.unsqueeze(1) if out.dim() == 1 else out
+        if out.shape[1:] == (1,) and len(self.class_names or ()) == 2:
+            return pad(out, (1, 0))
+        if out.shape[1:] != (self.num_outputs,):
+            raise ValueError(
+                f"the model gives shape {list(out.shape)}, but needs {self.num_outputs} "
+                f"output(s) per {self.level}, for {self.class_names or self.target_names}"
+            )
+        return out
+
+    def total_loss(self, out: Tensor, y: Tensor) -> Tensor:
+        """The cross-entropy or the scaled squared error, summed over the labels that are there."""
+        if self.class_names:
+            return cross_entropy(out, y, ignore_index=-1, reduction="sum")
+        wanted = ((y - y.new_tensor(self.mean)) / y.new_tensor(self.scale)).to(out.dtype)
+        is_known, wanted = ~wanted.isnan(), wanted.nan_to_num()
+        if any(self.is_binary):
+            losses = binary_cross_entropy_with_logits(out, wanted, reduction="none")
+        if not all(self.is_binary):
+            errors = (out - wanted).square()
+            losses = losses.where(self._flags(out), errors) if any(self.is_binary) else errors
+        return losses.where(is_known, 0).sum()
+
+    def decoded(self, out: Tensor) -> Tensor:
+        """Probabilities, and measurements in the labels' units."""
+        out = out.to(torch.promote_types(out.dtype, torch.float32))
+        if self.class_names:
+            return out.softmax(1)
+        measured = out * out.new_tensor(self.scale) + out.new_tensor(self.mean)
+        return out.sigmoid().where(self._flags(out), measured)
+
+    def _flags(self, like: Tensor) -> Tensor:
+        return torch.tensor(self.is_binary, device=like.device)
+
+
+def labels(data: Data) -> Tensor:
+    """Class numbers [rows] with -1 where missing, or floats [rows, T] with NaN where missing."""
+    unit, rows = (
+        ("graph", len(data)) if isinstance(data, GraphSet) else ("node", data.graph.num_dst)
+    )
+    y = data.y
+    if y is None:
+        raise ValueError("the data has no labels; name their column with target= or targets=")
+    if y.shape[:1] != (rows,) or y.dim() > 2 or not y.numel():
+        raise ValueError(f"y has shape {list(y.shape)}, but needs a row for each of {rows} {unit}s")
+    y = y.detach().reshape(rows, -1)
+    if y.is_floating_point() or y.dtype == torch.bool or y.shape[1] > 1:
+        if (is_infinite := y.isinf().any(1)).any():
+            raise ValueError(f"the label of {unit} {int(is_infinite.int().argmax())} is infinite")
+        return y.to(torch.promote_types(y.dtype, torch.float32))
+    if data.class_names is None and (y.max() >= max(rows, 100) or ((y < -1) & (y != -100)).any()):
+        raise ValueError("integer labels are classes, from 0 up; give measurements as floats")
+    return y.squeeze(1).long().clamp(min=-1)
+
+
+def is_known(y: Tensor) -> Tensor:
+    """[rows, T]: which of these labels are there."""
+    return ~y.isnan() if y.is_floating_point() else (y >= 0).unsqueeze(1)
+
+
+def plain_ids(data: GraphData) -> list[Any]:
+    ids = range(data.graph.num_dst) if data.node_ids is None else data.node_ids
+    return [name if type(name) is int else str(name) for name in ids]

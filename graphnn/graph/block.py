@@ -1,0 +1,89 @@
+"""One layer's part of a larger graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphnn.graph.checks import as_ids
+from graphnn.graph.csr import Csr
+from graphnn.graph.graph import Graph
+
+
+class Block(Graph):
+    """Edges into some nodes of a larger graph. Its targets are also its first sources.
+
+    Attributes:
+        nodes: the sources' ids in the larger graph, [num_src].
+        edge_ids: the edges' ids there, [E].
+        degrees: each source's edges in there, from other nodes and from itself, [2, num_src].
+    """
+
+    nodes: Tensor
+    _find_edge_ids: Callable[[], Tensor]
+    _find_degrees: Callable[[], Tensor]
+
+    def __init__(self, graph: Graph, nodes: Tensor, edge_ids: Tensor, degrees: Tensor) -> None:
+        sizes = graph.num_src, graph.num_dst
+        super().__init__(graph.endpoints(), sizes, True, graph.relation_ids())
+        self.nodes = as_ids(nodes, "nodes")
+        self._find_edge_ids, self._find_degrees = lambda: edge_ids, lambda: degrees
+
+    @staticmethod
+    def of(whole: Graph, nodes: Tensor, edges: Tensor, offsets: Tensor, places: Tensor) -> "Block":
+        """Takes over a sampler's `edges`, which lay at `places` in `whole.csr()`."""
+        block = Block.trusting(edges, nodes.shape[0], offsets.shape[0] - 1, True, True)
+        block.nodes = nodes
+        block._find_edge_ids = lambda: whole.csr().edge.index_select(0, places).long()
+        block._find_degrees = lambda: _degrees(whole).index_select(1, nodes)
+        block.derive(
+            "csr",
+            lambda: Csr(
+                offsets, edges[0], torch.arange(len(places), dtype=torch.int32, device="cpu")
+            ),
+        )
+        if (relations := whole.relation_ids()) is not None:
+            block._relations = relations.index_select(0, block.edge_ids)
+        return block
+
+    @property
+    def edge_ids(self) -> Tensor:
+        return self.derive("edge_ids", self._find_edge_ids)
+
+    @property
+    def degrees(self) -> Tensor:
+        return self.derive("degrees", self._find_degrees)
+
+    def to(self, device: torch.device | str) -> "Block":
+        """The edges on `device`. The ids stay where the whole graph's features are."""
+        moved = super().to(device)
+        return self if moved is self else Block(moved, self.nodes, self.edge_ids, self.degrees)
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("Graph", "Block")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        graph = self._with_edges(self.endpoints(), self._relations)
+        return Block, (graph, self.nodes, self.edge_ids, self.degrees)
+
+
+def per_layer(graph: Any, num_layers: int) -> Sequence[Any]:
+    """The graph of each layer, from one graph or from a block per layer."""
+    if not (isinstance(graph, list | tuple) and graph and isinstance(graph[0], Graph)):
+        return [graph] * num_layers
+    if len(graph) != num_layers:
+        raise ValueError(f"{num_layers} layers need as many blocks and fanouts, not {len(graph)}")
+    return graph
+
+
+def _degrees(graph: Graph) -> Tensor:
+    def build() -> Tensor:
+        sources, targets = graph.endpoints()
+        loops = targets[sources == targets].bincount(minlength=graph.num_dst).int()
+        return torch.stack([graph.csr().offsets.diff() - loops, loops])
+
+    return graph.derive("degrees", build)
+
+
+torch.serialization.add_safe_globals([Block])

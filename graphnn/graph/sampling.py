@@ -1,0 +1,135 @@
+"""Draws the neighbourhoods of some nodes, as a block for each layer."""
+
+import hashlib
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from graphnn.graph.block import Block
+from graphnn.graph.checks import MAX_SIZE, as_count, as_ids
+from graphnn.graph.graph import Graph
+from graphnn.runtime.modes import outside_modes
+
+
+def derived_seed(*numbers: int) -> int:
+    """A seed of 63 bits that is unrelated to that of any other numbers."""
+    text = repr([*map(int, numbers)]).encode()
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little") >> 1
+
+
+def node_list(nodes: Any, count: int, name: str) -> Tensor:
+    """Ids or a mask, as a private list of ids below `count` on the CPU."""
+    given = torch.as_tensor(nodes, device="cpu")
+    if given.dtype == torch.bool and given.shape == (count,):
+        return given.nonzero().squeeze(1)
+    ids = as_ids(given, name).to(torch.int64, copy=True).contiguous()
+    if (outside := ids[(ids < 0) | (ids >= count)]).numel():
+        raise ValueError(f"{name} must be from 0 to {count - 1}, not {int(outside[0])}")
+    return ids
+
+
+class Sampler:
+    """Draws `fanouts[h]` different edges into each node within `h` hops, or all for -1.
+
+    With `weights` [E], each draw is in proportion to them, and an edge of weight 0 is never drawn.
+    """
+
+    def __init__(self, graph: Graph, fanouts: Sequence[int], weights: Tensor | None = None) -> None:
+        if not isinstance(graph, Graph):
+            raise TypeError(f"sampling needs a Graph, not {type(graph).__name__}")
+        self.fanouts = [*map(operator.index, fanouts)]
+        if not self.fanouts or min(self.fanouts) < -1:
+            raise ValueError(f"fanouts needs a count, or -1 for all, per layer, not {self.fanouts}")
+        self.graph, self.num_nodes = graph.to("cpu"), graph.num_nodes
+        self._starts, self._neighbours, edge_ids = self.graph.csr()
+        self._weights = self._kept = None
+        if weights is not None:
+            self._weights = _checked_weights(weights, graph.num_edges).index_select(0, edge_ids)
+            if not self._weights.all():
+                self._kept = kept = self._weights.nonzero().squeeze(1).int()
+                self._starts = torch.searchsorted(kept, self._starts, out_int32=True)
+                self._neighbours, self._weights = self._neighbours[kept], self._weights[kept]
+        self._spare_numbers: list[Tensor] = []
+
+    def blocks(self, seeds: Tensor, seed: int, hidden: Tensor | None = None) -> list[Block]:
+        """The first layer's block comes first, and the last one's targets are `seeds`.
+
+        No block has an edge, either way, between a pair in `hidden` [2, H], which are all seeds.
+        """
+        with outside_modes():
+            nodes, blocks = node_list(seeds, self.num_nodes, "seeds").numpy(), []
+            num_seeds = len(nodes)
+            for hop, fanout in enumerate(self.fanouts):
+                drawn = self._draw(nodes, fanout, derived_seed(seed, hop))
+                if hidden is not None:
+                    drawn = _without(hidden.numpy(), nodes[:num_seeds], *drawn)
+                edges, offsets, places = map(torch.from_numpy, drawn)
+                nodes = self._number(nodes, edges[0])
+                places = places if self._kept is None else self._kept.index_select(0, places)
+                blocks.append(Block.of(self.graph, torch.from_numpy(nodes), edges, offsets, places))
+        return blocks[::-1]
+
+    def _draw(self, nodes: numpy.ndarray, fanout: int, key: int) -> tuple[numpy.ndarray, ...]:
+        from graphnn.graph.sampling_kernels import TASK_NODES, count_draws, draw_edges
+
+        count, ids = len(nodes), torch.from_numpy(nodes)
+        offsets, limit = numpy.empty(count + 1, numpy.int64), min(fanout % 2**62, MAX_SIZE)
+        count_draws((), 1, ids, count, self._starts, limit, torch.from_numpy(offsets))
+        total = as_count(offsets[-1], "edges")
+        offsets, (edges, places) = offsets.astype(numpy.int32), _room(total)
+        times = None if self._weights is None else torch.from_numpy(numpy.empty(total))
+        draw_edges(
+            (), -(-count // TASK_NODES), key, ids, count, self._starts, self._neighbours,
+            self._weights, times, *map(torch.from_numpy, (offsets, places, *edges)),
+        )  # fmt: skip
+        return edges, offsets, places
+
+    def _number(self, targets: numpy.ndarray, sources: Tensor) -> numpy.ndarray:
+        from graphnn.graph.sampling_kernels import number_sources
+
+        count = len(targets)
+        nodes = numpy.empty(count + min(len(sources), self.num_nodes) + 1, numpy.int64)
+        nodes[:count], total = targets, numpy.empty(1, numpy.int64)
+        try:
+            numbers = self._spare_numbers.pop()
+        except IndexError:  # each thread needs its own
+            numbers = torch.zeros(self.num_nodes, dtype=torch.int32, device="cpu")
+        number_sources(
+            (), 1, sources, len(sources), torch.from_numpy(nodes), count, numbers,
+            torch.from_numpy(total),
+        )  # fmt: skip
+        self._spare_numbers.append(numbers)
+        return nodes[: total[0]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_spare_numbers": []}  # workers must not share this scratch
+
+
+def _room(num_edges: int) -> tuple[numpy.ndarray, numpy.ndarray]:
+    return numpy.empty((2, num_edges), numpy.int32), numpy.empty(num_edges, numpy.int32)
+
+
+def _checked_weights(weights: Tensor, num_edges: int) -> Tensor:
+    weights = torch.as_tensor(weights).detach().to("cpu", torch.float64)
+    if weights.shape != (num_edges,):
+        raise ValueError(f"weights has shape {list(weights.shape)}, for {num_edges} edges")
+    if (faults := (~(weights.isfinite() & (weights >= 0))).nonzero()).numel():
+        edge = int(faults[0])
+        raise ValueError(f"edge {edge} has weight {float(weights[edge])}, so it cannot be drawn")
+    return weights
+
+
+def _without(
+    pairs: numpy.ndarray, seeds: numpy.ndarray,
+    edges: numpy.ndarray, offsets: numpy.ndarray, places: numpy.ndarray,
+) -> tuple[numpy.ndarray, ...]:  # fmt: skip
+    sources, targets = edges[:, : offsets[len(seeds)]]
+    keys = numpy.concatenate([pairs[0] << 32 | pairs[1], pairs[1] << 32 | pairs[0]])
+    dropped = numpy.isin(seeds[targets] << 32 | sources, keys, kind="sort").nonzero()[0]
+    offsets = (offsets - dropped.searchsorted(offsets)).astype(numpy.int32)
+    kept = numpy.ascontiguousarray(numpy.delete(edges, dropped, axis=1))
+    return kept, offsets, numpy.delete(places, dropped)

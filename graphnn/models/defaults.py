@@ -1,0 +1,81 @@
+"""A good model for a data set."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from graphnn.data.coercion import as_data
+from graphnn.data.graph_data import GraphData
+from graphnn.data.graph_set import GraphSet
+from graphnn.data.inputs import as_matrix, check_finite, compact
+from graphnn.data.task import Task
+from graphnn.graph.pairing import is_symmetric
+from graphnn.models.committees import Choice, Ensemble
+from graphnn.models.graph_network import GraphNetwork
+from graphnn.models.node_network import NodeNetwork
+
+_LARGEST_SPREAD = 20_000_000  # edges; ten steps reach too far to be sampled
+
+
+def for_data(data: Any, *, ensemble: int = 1, seed: int = 0) -> Module:
+    """An untrained model that fits the features and targets of `data`.
+
+    For molecules and other sets of graphs it is a `GraphNetwork`. For nodes it is a `Choice` of
+    `NodeNetwork`s, among them a plain MLP, so that the validation data decides how edges are used.
+
+    Args:
+        ensemble: above 1, an `Ensemble` of that many.
+        seed: fixes the initial weights. torch's own generator is left as it was.
+    """
+    data = as_data(data)
+    task = Task.of(data)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        build = _for_graphs(data, task) if isinstance(data, GraphSet) else _for_nodes(data, task)
+        model = build() if ensemble == 1 else Ensemble(build() for _ in range(ensemble))
+    return model.to(data.graph.device)
+
+
+def _for_graphs(data: GraphSet, task: Task) -> Callable[[], Module]:
+    def build() -> Module:
+        model = GraphNetwork(
+            task.num_features, out_channels=task.num_outputs, edge_dim=data.num_edge_features,
+            typical_size=max(data.graph.num_nodes / len(data), 1),
+        )  # fmt: skip
+        for name, scaling in (("x", model.scaling), ("edge_attr", model.edge_scaling)):
+            if (values := data.measurements(name)) is not None:
+                check_finite(values, name)
+                scaling.adapt(as_matrix(values))
+        return model
+
+    return build
+
+
+def _for_nodes(data: GraphData, task: Task) -> Callable[[], Module]:
+    x = None if data.x is None else as_matrix(data.x)
+    check_finite(x, "x")
+    is_sparse = x is None or not isinstance(compact(x.cpu()), Tensor)
+    weights, two_way = data.edge_weight, not is_symmetric(data.graph)
+    is_weighted = weights is not None and bool((weights >= 0).all())
+    ways: list[dict[str, Any]] = [{"hops": 2, "two_way": two_way}]
+    if data.graph.num_edges <= _LARGEST_SPREAD:
+        ways.insert(0, {"spread": 10, "two_way": two_way, "is_weighted": is_weighted})
+    if x is not None:
+        ways.append({})
+    # Words are many and redundant. Dropping one of a few measurements would only add noise.
+    dropouts: Any = {"dropout": 0.5 if is_sparse else 0.2, "input_dropout": 0.5 * is_sparse}
+
+    def build() -> Module:
+        members = [
+            NodeNetwork(task.num_features, 64, task.num_outputs, **dropouts, **way) for way in ways
+        ]
+        if x is not None:
+            members[0].scaling.adapt(x, is_sparse)
+        for member in members[1:]:
+            member.scaling.load_state_dict(members[0].scaling.state_dict())
+        return Choice(members)
+
+    return build

@@ -1,0 +1,51 @@
+"""Networks that cross one edge per layer, and so run on sampled blocks or a layer at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from graphnn.graph import Graph
+from graphnn.graph.block import per_layer
+from graphnn.models.base import Model
+from graphnn.ops.sparse_features import Features, as_features, sparse_if_faster
+
+
+class Layered(Model, ABC):
+    """`edge_index` is a graph, or a block per layer. Edge data is always the whole graph's."""
+
+    num_layers: int
+    takes_blocks = True
+    takes_sparse_features = True
+    supports_edge_weight = False
+    supports_edge_attr = False
+
+    @abstractmethod
+    def layer(self, depth: int, h: Features, graph: Graph | Tensor, **edge_data: Tensor) -> Tensor:
+        """The targets' input to the next layer, or their result, from the sources' input."""
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Graph | Tensor | Sequence[Graph],
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        graphs = per_layer(edge_index, self.num_layers)
+        is_sampled = graphs is edge_index
+        h = sparse_if_faster(x) if self.takes_sparse_features and not is_sampled else as_features(x)
+        for depth, graph in enumerate(graphs):
+            h = self.layer(depth, h, graph, **edge_data(graph, is_sampled, edge_weight, edge_attr))
+        return h  # type: ignore[return-value]
+
+
+def edge_data(
+    graph: Graph, is_sampled: bool, edge_weight: Tensor | None, edge_attr: Tensor | None
+) -> dict[str, Tensor]:
+    """Those that are given, by name, and cut down to a sampled block's own edges."""
+    given = {"edge_weight": edge_weight, "edge_attr": edge_attr}
+    return {
+        name: rows[graph.edge_ids].to(graph.device) if is_sampled else rows  # type: ignore[attr-defined]
+        for name, rows in given.items()
+        if rows is not None
+    }

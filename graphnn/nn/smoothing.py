@@ -1,0 +1,106 @@
+"""The normalised adjacency matrix that GCN, GCNII and APPNP multiply by."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from graphnn.graph import Block, Graph
+from graphnn.ops import messages, propagate
+from graphnn.ops.checks import check_rows
+from graphnn.ops.degree import degree_power
+from graphnn.runtime.memory import accumulator
+from graphnn.runtime.modes import require
+
+
+class Adjacency(NamedTuple):
+    """P[i, j] = dst_scale[i] * weight[e] * src_scale[j], for each edge e = (j, i) of `graph`."""
+
+    graph: Graph
+    src_scale: Tensor
+    dst_scale: Tensor
+    weight: Tensor | None
+
+    def __call__(self, h: Tensor, reduce: str = "sum", plus: Tensor | None = None) -> Tensor:
+        """P h + plus: [num_src, ...] -> [num_dst, ...]."""
+        return propagate(
+            self.graph, messages.normalized, reduce,
+            src=(h, self.src_scale), dst=self.dst_scale, edge=self.weight, plus=plus,
+        )  # fmt: skip
+
+    def times(self, factor: float) -> "Adjacency":
+        return self._replace(dst_scale=self.dst_scale * factor)
+
+
+def adjacency(
+    graph: Graph, edge_weight: Tensor | None, like: Tensor, normalize: bool, loop_weight: float
+) -> Adjacency:
+    """D^-1/2 A D^-1/2, or A itself. A node without a self-loop gets one of `loop_weight`."""
+    weight = _edge_weights(graph, edge_weight, like.dtype)
+    if not normalize:
+        return Adjacency(graph, like.new_ones(graph.num_src), like.new_ones(graph.num_dst), weight)
+    if isinstance(graph, Block):
+        return _sampled(graph, weight, like, loop_weight)
+    if graph.is_bipartite:
+        raise ValueError(f"this layer can normalise only within one node set, not on {graph}")
+    graph, weight = _with_loops(graph, weight, like, loop_weight)
+    scale = _inverse_root_degree(graph, weight, like.dtype)
+    return Adjacency(graph, scale, scale, weight)
+
+
+def _sampled(block: Block, weight: Tensor | None, like: Tensor, loop_weight: float) -> Adjacency:
+    """Degrees are the whole graph's, and a drawn edge also stands for those that were not."""
+    if weight is not None:
+        raise ValueError(
+            "a block lacks the weighted degrees; normalise the whole graph's weights, and build "
+            "the layer with normalize=False"
+        )
+    others, loops = block.degrees.to(block.device, accumulator(like.dtype))
+    sources, targets = block.endpoints()
+    weight = ((others + loops)[: block.num_dst] / block.in_degree()).index_select(0, targets)
+    graph: Graph = block
+    if loop_weight:
+        loops = torch.where(loops > 0, 1.0, loop_weight).to(loops)
+        weight = torch.cat([weight[sources != targets], loops[: block.num_dst]])
+        graph = block.with_self_loops()
+    scale = (others + loops).rsqrt().nan_to_num(posinf=0.0)
+    return Adjacency(graph, scale, scale[: block.num_dst], weight)
+
+
+def _edge_weights(graph: Graph, weight: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    if weight is None:
+        return None
+    check_rows(graph, weight, "edge_weight", graph.num_edges, "edges")
+    if weight.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"edge_weight must have one number per edge, not shape {list(weight.shape)}"
+        )
+    return weight.flatten().to(accumulator(dtype))
+
+
+def _with_loops(
+    graph: Graph, weight: Tensor | None, like: Tensor, loop_weight: float
+) -> tuple[Graph, Tensor | None]:
+    """A loop that was there keeps its own weight."""
+    if not loop_weight:
+        return graph, weight
+    if weight is None and loop_weight != 1:
+        weight = like.new_ones(graph.num_edges, dtype=accumulator(like.dtype))
+    if weight is not None:
+        others, last_loop = graph.loops()
+        own = torch.cat([weight.new_full((1,), loop_weight), weight]).index_select(0, last_loop + 1)
+        weight = torch.cat([weight.index_select(0, others), own])
+    return graph.with_self_loops(), weight
+
+
+def _inverse_root_degree(graph: Graph, weight: Tensor | None, dtype: torch.dtype) -> Tensor:
+    if weight is None:
+        return degree_power(graph, -0.5, dtype)
+    degree = propagate(graph, messages.copy_edge, edge=weight)
+    require(
+        ~(degree < 0),
+        "normalising needs degrees of at least 0, but the edge weights into a node have a "
+        "negative sum",
+    )
+    is_zero = degree == 0
+    return torch.where(is_zero, 0.0, torch.where(is_zero, 1.0, degree).rsqrt())

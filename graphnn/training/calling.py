@@ -1,0 +1,107 @@
+"""Calls any model on a graph, going by the names of its arguments."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from graphnn.data.task import Task
+from graphnn.nn.base import GraphLayer, dense
+from graphnn.ops import readout
+from graphnn.ops.sparse_features import Features
+
+_EDGE_DATA = ("edge_weight", "edge_attr")
+_BY_PLACE = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Inputs(NamedTuple):
+    x: Features
+    graph: Any
+    """A `Graph`, or a block per layer."""
+    edge_weight: Tensor | None = None
+    edge_attr: Tensor | None = None
+
+
+class Caller:
+    """Gives `model` its inputs in its own types, and returns a row per node or per graph.
+
+    Its `forward` may take `(x)`, `(data)` as in PyG, or `(x, graph)` followed by any of
+    `edge_weight`, `edge_attr` and `batch`. `supports_edge_weight = False` declines the weights.
+    """
+
+    def __init__(self, model: Module, task: Task) -> None:
+        self.model, self.task = model, task
+        weight = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
+        self.device, self.dtype = weight.device, weight.dtype
+        inner = getattr(model, "_orig_mod", model)  # inside torch.compile
+        parameters = inspect.signature(inner.forward).parameters
+        self._by_place = [name for name, p in parameters.items() if p.kind in _BY_PLACE]
+        self._by_name = [
+            name
+            for name in (*_EDGE_DATA, "batch")
+            if name in parameters and getattr(inner, f"supports_{name}", True)
+        ]
+        self.takes_graph = len(self._by_place) > 1
+        self.takes_data = self._by_place in (["data"], ["batch"])
+        self.takes_sparse_features = getattr(inner, "takes_sparse_features", False)
+        self._is_ours = type(inner).forward.__module__.startswith("graphnn.")
+        self._takes_raw_edges = not self._is_ours and (
+            "edge_index" in parameters or any(map(is_pyg_layer, inner.modules()))
+        )
+
+    def __call__(self, inputs: Inputs, model: Module | None = None) -> Tensor:
+        """`model` is a wrapper to call in place of the model."""
+        out = self.raw(inputs, model)
+        if self.task.pools:
+            out = readout(inputs.graph.to(self.device), out, "mean")
+        elif self.task.level == "graph":
+            count = inputs.graph.num_graphs
+            out = out.reshape(1, -1) if count == 1 else out  # the model may have squeezed it
+            if out.shape[:1] != (count,):
+                raise ValueError(f"the model gives shape {list(out.shape)} for {count} graphs")
+        return self.task.checked(out)
+
+    def raw(self, inputs: Inputs, model: Module | None = None) -> Tensor:
+        model = self.model if model is None else model
+        x, graph, *edge_data = self.moved(inputs)
+        if not (self.takes_graph or self.takes_data):
+            return _first(model(x))
+        others = {
+            n: rows for n, rows in zip(_EDGE_DATA, edge_data, strict=True) if rows is not None
+        }
+        if self.takes("batch") and not self._is_ours:
+            others["batch"] = graph.membership().edge_index[1]
+        if self.takes_data:
+            return _first(model(graph.to_pyg().update({"x": x, **others})))
+        return _first(model(x, graph.edge_index if self._takes_raw_edges else graph, **others))
+
+    def takes(self, name: str) -> bool:
+        return self.takes_data or name in self._by_name
+
+    def moved(self, inputs: Inputs) -> Inputs:
+        """What the model takes of `inputs`, on its device and in its type."""
+        x, graph, *edge_data = inputs
+        is_sampled = isinstance(graph, list)  # each block will fetch its own edges' data
+        weight, attributes = (
+            rows.to(rows.device if is_sampled else self.device, self.dtype)
+            if rows is not None and self.takes(name)
+            else None
+            for name, rows in zip(_EDGE_DATA, edge_data, strict=True)
+        )
+        return Inputs(
+            (x if self.takes_sparse_features else dense(x)).to(self.device, self.dtype),
+            [block.to(self.device) for block in graph] if is_sampled else graph.to(self.device),
+            weight,
+            attributes,
+        )
+
+
+def _first(out: Tensor | Sequence[Tensor]) -> Tensor:
+    return out if isinstance(out, Tensor) else out[0]
+
+
+def is_pyg_layer(module: Module) -> bool:
+    return hasattr(module, "message_and_aggregate") and not isinstance(module, GraphLayer)

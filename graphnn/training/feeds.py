@@ -1,0 +1,156 @@
+"""The three ways that data reaches a model: small graphs, one whole graph, or samples of one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from graphnn.data.graph_data import GraphData
+from graphnn.data.graph_set import GraphSet
+from graphnn.data.inputs import NodeInputs, as_matrix, check_finite
+from graphnn.data.neighbor_loader import Neighborhood
+from graphnn.graph.pairing import both_ways
+from graphnn.graph.sampling import Sampler, derived_seed
+from graphnn.training import workers
+from graphnn.training.calling import Caller, Inputs
+from graphnn.training.layerwise import by_layer
+
+_PREDICTED_NODES = 4_096  # in a batch, whose activations then stay in the cache
+
+
+@dataclass
+class Step:
+    """The model's rows `chosen` answer the data's `rows`: this process's share of `joint`."""
+
+    inputs: Inputs
+    chosen: Tensor | slice
+    rows: Tensor
+    joint: Tensor
+
+
+class Feed(ABC):
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+
+    def count_steps(self, rows: int, batch_size: int) -> int:
+        return -(-rows // batch_size)
+
+    def steps(self, rows: Tensor, batch_size: int, seed: int) -> Iterator[Step]:
+        """One pass over `rows`. The batches are of nearly equal size, so that none is tiny."""
+        order = rows[numpy.random.default_rng(seed).permutation(len(rows))]
+        for at, joint in enumerate(order.tensor_split(self.count_steps(len(rows), batch_size))):
+            own = joint[workers.rank() :: workers.count()].contiguous()
+            # A process without a share still has to run the model, to take part in the step.
+            inputs = self.inputs(own if len(own) else joint, derived_seed(seed, at))
+            yield Step(inputs, slice(len(own)), own, joint)
+
+    @abstractmethod
+    def inputs(self, rows: Tensor, seed: int) -> Inputs: ...
+
+    @abstractmethod
+    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
+        """The model's exact results for `rows`. If `is_shared`, every process does a part."""
+
+
+class SmallGraphs(Feed):
+    def __init__(self, caller: Caller, graphs: GraphSet) -> None:
+        super().__init__(caller)
+        task, self.graphs = caller.task, graphs
+        if (graphs.num_features or 1) != task.num_features:
+            raise ValueError(
+                f"the model was fitted to {task.num_features} features, not {graphs.num_features}"
+            )
+        if task.featurisation not in (
+            None,
+            found := getattr(graphs, "featurisation", task.featurisation),
+        ):
+            raise ValueError(f"the model needs the features {task.featurisation}, not {found}")
+        for name in ("x", "edge_attr", "edge_weight"):
+            check_finite(graphs.measurements(name), name)
+        self.sizes = graphs.graph.membership().in_degree()
+
+    def inputs(self, rows: Tensor, seed: int = 0) -> Inputs:
+        part = self.graphs.batch(rows.numpy())
+        x = torch.ones(part.graph.num_nodes, 1) if part.x is None else as_matrix(part.x)
+        return Inputs(x, part.graph, part.edge_weight, part.edge_attr)
+
+    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
+        caller, ends = self.caller, self.sizes[rows].clamp(min=1).cumsum(0)
+        limit = _PREDICTED_NODES * (1 if caller.device.type == "cpu" else 64)
+        counts = (ends // limit).unique_consecutive(return_counts=True)[1].tolist()
+        out = torch.zeros(
+            len(rows), caller.task.num_outputs, dtype=caller.dtype, device=caller.device
+        )
+        batches = [*zip(rows.split(counts), out.split(counts), strict=True)]
+        for part, room in batches[workers.rank() :: workers.count()] if is_shared else batches:
+            room.copy_(caller(self.inputs(part)))
+        return workers.total(out) if is_shared else out
+
+
+class WholeGraph(Feed):
+    def __init__(self, caller: Caller, data: GraphData) -> None:
+        super().__init__(caller)
+        self.data = data
+        self.x = NodeInputs(caller.task, data, caller.dtype, caller.takes_sparse_features)
+        check_finite(data.edge_weight, "edge_weight")
+        check_finite(data.edge_attr, "edge_attr")
+
+    @cached_property
+    def whole(self) -> Inputs:
+        data = self.data
+        return self.caller.moved(
+            Inputs(self.x.whole(), data.graph, data.edge_weight, data.edge_attr)
+        )
+
+    def count_steps(self, rows: int, batch_size: int) -> int:
+        return 1
+
+    def steps(self, rows: Tensor, batch_size: int, seed: int) -> Iterator[Step]:
+        own = rows[workers.rank() :: workers.count()]
+        yield Step(self.whole, own, own, rows)
+
+    def inputs(self, rows: Tensor, seed: int) -> Inputs:
+        return self.whole
+
+    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
+        return self.caller(self.whole)[rows]
+
+
+class SampledGraph(WholeGraph):
+    count_steps, steps = Feed.count_steps, Feed.steps
+
+    def __init__(self, caller: Caller, data: GraphData, fanouts: Sequence[int]) -> None:
+        super().__init__(caller, data)
+        model: Any = caller.model
+        is_weighted = data.edge_weight is not None and caller.takes("edge_weight")
+        self.on_blocks = getattr(model, "takes_blocks", False) and not is_weighted
+        is_two_way = self.on_blocks and getattr(model, "two_way", False)
+        self.graph, self.fanouts = both_ways(data.graph) if is_two_way else data.graph, fanouts
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.graph, self.fanouts)
+
+    def inputs(self, rows: Tensor, seed: int) -> Inputs:
+        data, sample = self.data, Neighborhood(self.sampler.blocks(rows, seed))
+        x = self.x.rows(sample.nodes)
+        if self.on_blocks:
+            return Inputs(x, sample.blocks, None, data.edge_attr)
+        graph, ids = sample.subgraph()
+        return Inputs(x, graph, *_rows_of((data.edge_weight, data.edge_attr), ids))
+
+    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
+        if not self.on_blocks:
+            return super().outputs(rows)
+        edge_attr = self.data.edge_attr if self.caller.takes("edge_attr") else None
+        out = by_layer(self.caller.model, self.x.rows, self.graph, rows, edge_attr, is_shared)
+        return self.caller.task.checked(out).to(self.caller.device)
+
+
+def _rows_of(tensors: Iterable[Tensor | None], ids: Tensor) -> list[Tensor | None]:
+    return [None if values is None else values[ids] for values in tensors]

@@ -1,0 +1,75 @@
+"""Exact results on a graph of any size, computed a layer at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from graphnn.graph import Block, Graph
+from graphnn.graph.pairing import both_ways
+from graphnn.graph.sampling import Sampler, node_list
+from graphnn.models.layered import edge_data
+from graphnn.ops.sparse_features import Features
+from graphnn.runtime.modes import keeping_modes
+from graphnn.training import workers
+
+BLOCK_NUMBERS = 1 << 28
+"""About the most numbers in the features of a block's sources."""
+
+
+def infer_by_layer(
+    model: Module, x: Tensor, graph: Graph, nodes: Any = None, edge_attr: Tensor | None = None
+) -> Tensor:
+    """`model(x, graph)[nodes]` in evaluation mode, with one block at a time on the device.
+
+    The result is on the CPU. `model` is a `GCN`, `GraphSAGE`, `GAT`, `GIN` or other `Layered`.
+    """
+    model = getattr(model, "best", model)
+    if not getattr(model, "takes_blocks", False):
+        raise TypeError(
+            f"a {type(model).__name__} does not run a layer at a time; see models.Layered"
+        )
+    if len(x) != graph.num_nodes:
+        raise ValueError(f"x has {len(x)} rows, which does not fit {graph}")
+    rows = torch.arange(len(x)) if nodes is None else node_list(nodes, len(x), "nodes")
+    graph = both_ways(graph) if getattr(model, "two_way", False) else graph
+    with keeping_modes(model), torch.no_grad():
+        return by_layer(model.eval(), x.__getitem__, graph, rows, edge_attr, False)
+
+
+def by_layer(
+    model: Any, read: Callable[[Tensor], Features], graph: Graph, rows: Tensor,
+    edge_attr: Tensor | None, is_shared: bool,
+) -> Tensor:  # fmt: skip
+    """Each layer runs once, at the nodes that the next needs. `read` gives the nodes' features."""
+    sampler, weight = Sampler(graph, [-1]), next(model.parameters())
+    needed = [rows.unique()]
+    while len(needed) < model.num_layers:
+        is_needed = torch.zeros(graph.num_nodes, dtype=torch.bool, device="cpu")
+        for part in _parts(sampler, needed[0], 16):
+            is_needed[sampler.blocks(part, 0)[0].nodes] = True
+        needed.insert(0, is_needed.nonzero().squeeze(1))
+
+    def run(depth: int, block: Block) -> Tensor:
+        h, block = read(block.nodes).to(weight.device), block.to(weight.device)
+        return model.layer(depth, h, block, **edge_data(block, True, None, edge_attr)).cpu()
+
+    for depth, targets in enumerate(needed):
+        empty = run(depth, sampler.blocks(targets[:0], 0)[0])
+        out = empty.new_zeros(graph.num_nodes, *empty.shape[1:])
+        own = targets.tensor_split(workers.count())[workers.rank()] if is_shared else targets
+        for part in _parts(sampler, own, max(read(targets[:0]).shape[-1], out.shape[-1])):
+            out[part] = run(depth, sampler.blocks(part, 0)[0])
+        read = (workers.total(out) if is_shared else out).__getitem__
+    return out[rows]
+
+
+def _parts(sampler: Sampler, targets: Tensor, width: int) -> Iterator[Tensor]:
+    """As many targets at a time as keep a block's sources within `BLOCK_NUMBERS`."""
+    starts, most = sampler.graph.csr().offsets, max(BLOCK_NUMBERS // max(width, 1), 1)
+    if sampler.num_nodes <= most:
+        most = max(most, BLOCK_NUMBERS // 16)  # only the edges need a bound
+    ends = (starts[targets + 1] - starts[targets] + 1).cumsum(0)
+    yield from targets.split((ends // most).unique_consecutive(return_counts=True)[1].tolist())

@@ -1,0 +1,121 @@
+"""A model as one file, which holds no code."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from graphnn import models
+from graphnn.data import container
+from graphnn.data.tables import PathLike
+from graphnn.data.task import Task
+from graphnn.models.base import Model
+
+_CLASSES = {
+    name: c for name, c in vars(models).items() if isinstance(c, type) and issubclass(c, Model)
+}
+_ACTIVATIONS = {name: getattr(torch.nn, name) for name in torch.nn.modules.activation.__all__}
+
+
+def save(model: Module, path: PathLike) -> None:
+    """Write the weights, configuration and fitted task to a safetensors file, atomically."""
+    if not isinstance(model, Module):
+        raise TypeError(f"save takes a model and then a path, not {type(model).__name__} first")
+    task = getattr(model, "fitted_task", None)
+    model = getattr(model, "_orig_mod", model)  # inside torch.compile
+    description = {
+        "class": type(model).__name__,
+        "config": _faithful_config(model),
+        "task": task and asdict(task),
+    }
+    container.write(path, "model", description, model.state_dict())
+
+
+def load(path: PathLike, into: Module | None = None) -> Any:
+    """The saved model, on the CPU and in evaluation mode.
+
+    A model of your own class has only its weights and task in the file. Build it again, and pass
+    it as `into`.
+    """
+    description, state = container.read(path, "model")
+    try:
+        if into is None and description["config"] is None:
+            raise ValueError(f"build its {description['class']} again, and pass that as into=")
+        model = _built(description["config"]) if into is None else into
+        if into is None:
+            state = {name: values.clone() for name, values in state.items()}
+        _check_shapes(model, state)
+        task = description["task"] and Task(**description["task"])
+        model.load_state_dict(state, assign=into is None)
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{path} cannot be loaded: {error}") from error
+    if task:
+        model.fitted_task = task
+    return model.eval()
+
+
+def _faithful_config(model: Module) -> Any:
+    """What builds `model` again, or None."""
+    if type(model) not in _CLASSES.values():
+        return None
+    try:
+        config = _described(model)
+        again = _built(config)
+        _check_shapes(again, model.state_dict())
+        if [*_settings(again)] != [*_settings(model)]:
+            raise ValueError("it was changed after it was built")
+    except (TypeError, ValueError) as error:
+        warnings.warn(f"this model will need load(path, into=model): {error}", stacklevel=3)
+        return None
+    return config
+
+
+def _settings(model: Module) -> Iterator[Any]:
+    """Each part's class, and the numbers and text that it holds."""
+    for part in model.modules():
+        yield getattr(part, "cls_to_become", None) or type(part)
+        for name, value in vars(part).items():
+            if isinstance(value, str | int | float) and name != "training" and name[0] != "_":
+                yield name, value
+
+
+def _described(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [*map(_described, value)]
+    if isinstance(value, Model) and type(value) in _CLASSES.values():
+        args, kwargs = value.arguments
+        described = {name: _described(option) for name, option in kwargs.items()}
+        return {"model": type(value).__name__, "args": _described(args), "kwargs": described}
+    if isinstance(value, type) and value in _ACTIVATIONS.values():
+        return {"activation": value.__name__}
+    raise TypeError(f"a file cannot describe its {type(value).__name__} without holding code")
+
+
+def _built(config: Any) -> Any:
+    if isinstance(config, list):
+        return tuple(map(_built, config))
+    if not isinstance(config, dict):
+        return config
+    if "activation" in config:
+        return _ACTIVATIONS[config["activation"]]
+    if config["model"] not in _CLASSES:
+        raise ValueError(f"this release has no model {config['model']!r}; upgrade graphnn")
+    kwargs = {name: _built(option) for name, option in config["kwargs"].items()}
+    with torch.random.fork_rng(devices=[]):
+        return _CLASSES[config["model"]](*_built(config["args"]), **kwargs)
+
+
+def _check_shapes(model: Module, state: dict[str, Tensor]) -> None:
+    """torch would copy the weights that fit before it complains about the others."""
+    own = model.state_dict()
+    for name in sorted(own.keys() | state.keys()):
+        if name not in own or name not in state:
+            raise ValueError(f"only the {'model' if name in own else 'file'} has the weight {name}")
+        if not torch.nn.parameter.is_lazy(own[name]) and own[name].shape != state[name].shape:
+            raise ValueError(f"{name} has shape {[*state[name].shape]}, not {[*own[name].shape]}")

@@ -1,0 +1,5 @@
+"""Pictures, drawn with matplotlib."""
+
+from graphnn.viz.drawing import draw
+
+__all__ = ["draw"]

@@ -1,0 +1,114 @@
+"""Edge lists, node tables and the formats of networkx and scipy."""
+
+import networkx
+import pytest
+import scipy.io
+import scipy.sparse
+import torch
+
+from graphnn.data import read_graph
+
+EDGES = [(10, 7), (7, 300), (300, 10), (10, 300)]
+LISTS = {
+    "plain": "10 7\n7 300\n300 10\n10 300\n",
+    "snap": "# Directed graph\n# FromNodeId\tToNodeId\n10\t7\n7\t300\n300\t10\n10\t300\n",
+    "header": "source,target\n10,7\n7,300\n300,10\n10,300",
+    "other order": "Target;Source\r\n7;10\r\n300;7\r\n\r\n10;300\r\n300;10\r\n",
+    "title": "Links,\n\na,b\n10,7\n7,300\n,\n300,10\n10,300\n",
+    "row numbers": ",u,v\n0,10,7\n1,7,300\n2,300,10\n3,10,300\n",
+    "padded": "  10    7\n   7  300\n# a note\n 300   10\n  10  300\n",
+}
+
+
+def named_edges(data):
+    return [(data.node_ids[a], data.node_ids[b]) for a, b in data.graph.edge_index.T.tolist()]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def to_file(text, name="edges.csv"):
+        (tmp_path / name).write_bytes(text.encode())
+        return tmp_path / name
+
+    return to_file
+
+
+@pytest.mark.parametrize("form", LISTS)
+def test_edge_lists(write, form):
+    data = read_graph(write(LISTS[form]))
+    assert named_edges(data) == EDGES
+    assert data.edge_weight is None
+
+
+def test_ids_stay_as_they_are_written(write):
+    data = read_graph(write('from,to,weight\n007,7,0.5\nNA,"x, y",2\n7,1e3,1\n'))
+    assert named_edges(data) == [("007", "7"), ("NA", "x, y"), ("7", "1e3")]
+    assert data.edge_weight.tolist() == [0.5, 2, 1]
+
+
+def test_a_node_table(write):
+    nodes = "ID;age;colour;Label;part\n300;2,5;red;b;train\n7;;Blue;;\n"
+    nodes += "10;3,5;RED;a;test\n9;6;blue;a;val"
+    with pytest.warns(UserWarning, match="'age'.* mean"):
+        data = read_graph(write(LISTS["header"]), write(nodes, "n.csv"), "label", split="part")
+    assert (data.node_ids, named_edges(data)) == ([300, 7, 10, 9], EDGES)
+    assert (data.class_names, data.y.tolist()) == (["a", "b"], [1, -1, 0, 0])
+    assert data.feature_names == ["age", "colour=blue", "colour=red"]
+    assert data.x.tolist() == [[2.5, 0, 1], [4, 1, 0], [3.5, 0, 1], [6, 1, 0]]
+    assert data.test_mask.tolist() == [False, False, True, False]
+
+
+def test_nodes_that_the_table_lacks_come_last(write):
+    with pytest.warns(UserWarning, match="1 node.*'300'"):
+        data = read_graph(write(LISTS["plain"]), write("id,x,y\n7,1,0.5\n10,3,1.5\n", "n.csv"), "y")
+    assert (data.node_ids, data.x.flatten().tolist()) == ([7, 10, 300], [1, 3, 2])
+    assert data.y.isnan().flatten().tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("edges", "nodes", "message"),
+    [
+        ("1,2\n3,\n4,5\n", None, "line 2: this edge has only one end"),
+        ("1,2,0.5\n3,4,\n4,5,1\n", None, "line 2: .* is no weight"),
+        ("u,v\na,b\nb,c\n", None, "line 1: .* may be a header or an edge"),
+        ("1,2\n", "id,y\n1,a\n2,b\n1,c\n", "line 4: '1' in 'id' is an id that an earlier row has"),
+        ("1,2\n", "id,y\nx,a\nz,b\n", "no id in .* is in"),
+        ("1,2\n", "id,y\n1,Cat\n2,cat\n", "also spelled"),
+    ],
+)
+def test_an_unclear_file_names_the_cause(write, edges, nodes, message):
+    with pytest.raises(ValueError, match=message):
+        read_graph(write(edges), nodes and write(nodes, "n.csv"), nodes and "y")
+
+
+@pytest.mark.parametrize("suffix", ["graphml", "gml"])
+def test_networkx_formats(tmp_path, suffix):
+    club = networkx.karate_club_graph()
+    getattr(networkx, f"write_{suffix}")(club, tmp_path / f"a.{suffix}")
+    data = read_graph(tmp_path / f"a.{suffix}", target="club")
+    assert data.node_ids == [*club]
+    assert (data.to_scipy() != networkx.to_scipy_sparse_array(club)).nnz == 0
+    assert [data.class_names[y] for y in data.y] == [club.nodes[n]["club"] for n in club]
+
+
+def test_matrix_market(tmp_path):
+    matrix = scipy.sparse.coo_array(([2.0, 3.0], ([0, 2], [1, 0])), shape=(4, 4))
+    scipy.io.mmwrite(tmp_path / "a.mtx", matrix)
+    data = read_graph(tmp_path / "a.mtx")
+    assert (named_edges(data), data.edge_weight.tolist()) == ([(1, 2), (3, 1)], [2, 3])
+
+
+@pytest.mark.parametrize(
+    "body", ["2 2 1\n3 1 1", "2 2 2\n1 1 1", "2 3 1\n1 1 1", "2 2 1\n1", "9" * 30]
+)
+def test_a_broken_matrix(write, body):
+    with pytest.raises(ValueError, match=r"a\.mtx cannot be read"):
+        read_graph(write(f"%%MatrixMarket matrix coordinate real general\n{body}", "a.mtx"))
+
+
+def test_cora_as_its_authors_wrote_it(data_root):
+    folder = data_root / "linqs"
+    data = read_graph(folder / "cora.cites", folder / "cora.content.gz", target=-1, undirected=True)
+    assert (data.x.shape, data.graph.num_edges, data.num_classes) == ((2708, 1433), 10556, 7)
+    assert data.class_names[data.y[data.node_ids.index(31336)]] == "Neural_Networks"
+    assert torch.equal(data.x.sum(), torch.tensor(49216.0))

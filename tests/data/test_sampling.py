@@ -1,0 +1,172 @@
+"""Samples against the distributions that they should have, and against whole graphs."""
+
+import itertools
+import math
+import pickle
+from collections import Counter
+
+import pytest
+import scipy.stats
+import torch
+from helpers import assert_same, leaf, random_edges
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import graphnn as gnn
+from graphnn.data import LinkLoader, NeighborLoader, non_edges, split_links
+from graphnn.training import layerwise
+
+MODELS = {
+    "gcn": lambda: gnn.models.GCN(3, 4, 2, 2),
+    "gcn without loops": lambda: gnn.models.GCN(3, 4, 2, 2, add_self_loops=False),
+    "improved gcn": lambda: gnn.models.GCN(3, 4, 2, 2, improved=True),
+    "sage": lambda: gnn.models.GraphSAGE(3, 4, 2, 2),
+    "gat": lambda: gnn.models.GAT(3, 4, 2, 2, heads=2, edge_dim=2),
+    "gin": lambda: gnn.models.GIN(3, 4, 2, 2),
+    "default": lambda: gnn.models.NodeNetwork(3, 4, 2, dropout=0, hops=2),
+}
+
+
+def stars(count, degree):
+    """Nodes from `degree` up each have an edge from each of the nodes below `degree`."""
+    pairs = torch.cartesian_prod(torch.arange(count) + degree, torch.arange(degree))
+    return gnn.Graph(pairs.T.flip(0)), torch.arange(count) + degree
+
+
+def draws(degree, fanout, weights=None, count=6000):
+    graph, seeds = stars(count, degree)
+    weights = None if weights is None else torch.tensor(weights).repeat(count)
+    (((block,), *_),) = NeighborLoader(graph, seeds, [fanout], count, weights=weights, seed=0)
+    assert torch.equal(graph.edge_index[:, block.edge_ids], block.nodes[block.edge_index])
+    return block.nodes[block.edge_index[0]].view(count, -1).sort().values
+
+
+@pytest.mark.parametrize(("degree", "fanout"), [(6, 1), (6, 3), (7, 6), (20, 18)])
+def test_every_subset_is_as_likely(degree, fanout):
+    counts = Counter(map(tuple, draws(degree, fanout).tolist()))
+    assert set(counts) == set(itertools.combinations(range(degree), fanout))
+    assert scipy.stats.chisquare([*counts.values()]).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("fanout", [1, 2, 3])
+def test_weighted_draws_follow_one_another_in_proportion(fanout):
+    weights, chances = [1.0, 0.0, 4.0, 0.5, 2.0, 3.0], Counter()
+    for order in itertools.permutations([0, 2, 3, 4, 5], fanout):
+        left = [sum(weights) - sum(weights[i] for i in order[:at]) for at in range(fanout)]
+        chances[tuple(sorted(order))] += math.prod(weights[i] for i in order) / math.prod(left)
+    counts = Counter(map(tuple, draws(6, fanout, weights).tolist()))
+    assert set(counts) == set(chances)
+    expected = [6000 * chances[subset] for subset in counts]
+    assert scipy.stats.chisquare([*counts.values()], expected).pvalue > 1e-3
+
+
+@given(
+    st.integers(1, 40), st.integers(0, 200), st.lists(st.integers(-1, 5), min_size=1, max_size=3)
+)
+def test_blocks_fit_together(nodes, edges, fanouts):
+    graph, seeds = gnn.Graph(random_edges(nodes, nodes, edges), nodes), torch.randint(nodes, (7,))
+    (sample,) = NeighborLoader(graph, seeds, fanouts)
+    targets = seeds
+    for block, fanout in zip(reversed(sample.blocks), fanouts, strict=True):
+        assert torch.equal(block.nodes[: block.num_dst], targets)
+        assert torch.equal(graph.edge_index[:, block.edge_ids], block.nodes[block.edge_index])
+        assert torch.equal(block.in_degree(), graph.in_degree()[targets].clamp(max=fanout % 999))
+        assert (
+            len({*zip(block.edge_ids.tolist(), block.edge_index[1].tolist(), strict=True)})
+            == block.num_edges
+        )
+        targets = block.nodes
+    subgraph, ids = sample.subgraph()
+    assert torch.equal(graph.edge_index[:, ids], sample.nodes[subgraph.edge_index])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_full_fanout_gives_the_whole_graphs_result(name, monkeypatch):
+    graph, model = gnn.Graph(random_edges(60, 60, 150), 60), MODELS[name]().double()
+    x, seeds = leaf(60, 3), torch.tensor([5, 0, 59, 17, 5])
+    z = torch.randn(150, 2).double() if name == "gat" else None
+    (sample,) = NeighborLoader(graph, seeds, [-1, -1])
+    for blocks in (sample.blocks, pickle.loads(pickle.dumps(sample)).blocks):
+        assert_same(
+            lambda blocks=blocks: model(x[sample.nodes], blocks, edge_attr=z),
+            lambda: model(x, graph, edge_attr=z)[seeds],
+            [x, *model.parameters()],
+        )
+    monkeypatch.setattr(layerwise, "BLOCK_NUMBERS", 64)
+    assert_close(gnn.infer_by_layer(model, x, graph, edge_attr=z), model(x, graph, edge_attr=z))
+    assert_close(gnn.infer_by_layer(model, x, graph, seeds, z), model(x, graph, edge_attr=z)[seeds])
+
+
+def test_a_sampled_gcn_layer_is_right_on_average():
+    graph, seeds = stars(4000, 6)
+    x, layer = torch.ones(4006, 1), gnn.nn.GCNConv(1, 1)
+    x[:6, 0] = torch.arange(6.0)
+    (sample,) = NeighborLoader(graph, seeds, [2], 4000, seed=0)
+    assert_close(
+        layer(x[sample.nodes], sample.blocks[0]).mean(), layer(x, graph)[-1, 0], rtol=0.03, atol=0
+    )
+
+
+@pytest.mark.parametrize("kind", [NeighborLoader, LinkLoader])
+def test_the_seed_alone_decides(kind):
+    graph = gnn.Graph(random_edges(900, 900, 2000), 900)
+
+    def passes(seed, workers, threads):
+        torch.set_num_threads(threads)
+        loader = kind(graph, None, [3, 2], 300, True, seed=seed, num_workers=workers)
+        return [[s.blocks[0].edge_ids.tolist() for s in loader] for _ in range(2)]
+
+    threads = torch.get_num_threads()
+    first = passes(1, 0, 1)
+    assert first == passes(1, 3, 2) != passes(2, 0, threads)
+    assert first[0] != first[1]
+
+
+def test_link_batches_hide_their_own_edges():
+    graph = gnn.data.GraphData(gnn.Graph(random_edges(60, 60, 200), 60)).to_undirected().graph
+    edges, seen = {*map(tuple, graph.edge_index.T.tolist())}, []
+    for sample in LinkLoader(graph, None, [-1, -1], 32, True, negatives=2, power=0.75):
+        pairs = [*map(tuple, sample.seeds[sample.pairs].T.tolist())]
+        assert [pair in edges for pair in pairs] == sample.labels.bool().tolist()
+        own = {pair for pair in pairs if pair in edges}
+        for block in sample.blocks:
+            targets = set(block.nodes[: block.num_dst].tolist())
+            expected = {(a, b) for a, b in edges - own if b in targets and (b, a) not in own}
+            assert {*map(tuple, block.nodes[block.edge_index].T.tolist())} == expected
+            assert torch.equal(block.csr().offsets.diff().long(), block.in_degree())
+        seen += own
+    assert sorted(seen) == sorted(edges)
+
+
+def test_held_out_links_leave_the_graph_both_ways():
+    edges = random_edges(30, 30, 300)
+    split = split_links(gnn.Graph(edges, 30))
+    train, val, test, kept, every = (
+        {frozenset(pair) for pair in part.T.tolist() if pair[0] != pair[1]}
+        for part in (*split[1:], split.graph.edge_index, edges)
+    )
+    assert kept == train == every - val - test
+    assert len(val) + len(test) == split.val.shape[1] + split.test.shape[1] == len(val | test)
+
+
+def test_non_edges_of_a_nearly_complete_graph():
+    graph = gnn.Graph([[0] * 198, [*range(1, 199)]], 200)
+    assert non_edges(graph, torch.zeros(5).long())[1].tolist() == [199] * 5
+    with pytest.raises(ValueError, match="node 0 is joined to all"):
+        non_edges(gnn.Graph([[0], [1]]), [0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seeds": [3]}, "seeds must be from 0 to 2, not 3"),
+        ({"seeds": [-1]}, "not -1"),
+        ({"fanouts": []}, "fanouts needs"),
+        ({"weights": torch.tensor([1.0, -1])}, "edge 1 has weight -1"),
+        ({"weights": torch.ones(3)}, "for 2 edges"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        NeighborLoader(gnn.Graph([[0, 1], [1, 2]]), **options)

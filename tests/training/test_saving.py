@@ -1,0 +1,106 @@
+"""Model files."""
+
+import pytest
+import safetensors.torch
+import torch
+from helpers import ROOT, labelled_graph, labelled_molecules
+from torch.testing import assert_close
+
+import graphnn as gnn
+from graphnn import models
+from graphnn.data import container
+
+BUILDS = {
+    "GAT": lambda: models.GAT(3, 4, 2, 2, heads=2, v2=True, act="prelu", norm="batch_norm"),
+    "lazy": lambda: models.GraphSAGE(-1, 4).double(),
+    "GCNII": lambda: models.GCNII(3, 4, 3, 2, theta=1.5).bfloat16(),
+    "committee": lambda: models.Ensemble(models.APPNP(3, 4, K=k) for k in (1, 2)),
+}
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_a_model_is_built_again(tmp_path, name):
+    model, graph = BUILDS[name](), gnn.Graph([[0, 1, 2], [1, 2, 0]])
+    x = torch.randn(3, 3).to(next(model.parameters()).dtype)
+    model(x, graph)
+    gnn.save(model, tmp_path / "new/a")
+    assert torch.equal(gnn.load(tmp_path / "new/a")(x, graph), model.eval()(x, graph))
+    assert_close(safetensors.torch.load_file(tmp_path / "new/a"), dict(model.state_dict()))
+
+
+def test_classic_models_are_too(tmp_path):
+    model, x = models.MLP([3, 4, 2], torch.nn.Tanh), torch.randn(5, 3)
+    gnn.save(model, tmp_path / "a")
+    assert torch.equal(gnn.load(tmp_path / "a")(x), model(x))
+
+
+@pytest.mark.parametrize("make", [labelled_molecules, lambda: labelled_graph("opposite")])
+def test_predictions_are_identical_after_loading(tmp_path, make):
+    data = make()
+    gnn.fit(model := models.for_data(data), data, epochs=10, progress=False)
+    gnn.save(model, tmp_path / "a")
+    gnn.save(loaded := gnn.load(tmp_path / "a"), tmp_path / "a")
+    assert loaded.fitted_task == model.fitted_task
+    assert torch.equal(gnn.predict(gnn.load(tmp_path / "a"), data), gnn.predict(model, data))
+
+
+def test_files_of_format_1_give_their_first_answers():
+    pytest.importorskip("rdkit")
+    folder = ROOT / "tests/fixtures"
+    smiles = ["CCO", "C[C@H](N)c1ccccc1", "F/C=C/[O-].[Na+]"]
+    found = gnn.predict(gnn.load(folder / "molecule-model-1.safetensors"), smiles)
+    assert_close(
+        found,
+        torch.tensor([[1003.7324, 0.37754652], [1008.6981, 0.43227664], [1007.1946, 0.42525959]]),
+    )
+    data = gnn.data.GraphData(gnn.Graph([[0, 1], [1, 2]]), torch.arange(12.0).view(3, 4) / 6 - 1)
+    found = gnn.predict(gnn.load(folder / "node-model-1.safetensors"), data)
+    assert_close(found[:, 0], torch.tensor([0.100924, 0.066272, 0.040177]))
+
+
+def test_your_own_class_needs_to_be_built_again(tmp_path):
+    def build(width=3):
+        model = torch.nn.Sequential(torch.nn.Linear(3, width), torch.nn.Linear(width, 3))
+        model[1].weight = model[0].weight
+        return model
+
+    gnn.save(model := build(), tmp_path / "a")
+    with pytest.raises(ValueError, match="build its Sequential again"):
+        gnn.load(tmp_path / "a")
+    with pytest.raises(ValueError, match=r"0\.bias has shape \[3\], not \[4\]"):
+        gnn.load(tmp_path / "a", into=build(4))
+    assert_close(gnn.load(tmp_path / "a", into=build()).state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("change", ["act", "function", "setting"])
+def test_a_model_that_its_arguments_do_not_describe(tmp_path, change):
+    model = models.GCN(3, 4, act=torch.sin if change == "function" else "relu")
+    if change == "act":
+        model.act = torch.nn.Tanh()
+    model.convs[0].improved = change == "setting"
+    with pytest.warns(UserWarning, match="into="):
+        gnn.save(model, tmp_path / "a")
+    with pytest.raises(ValueError, match="into="):
+        gnn.load(tmp_path / "a")
+
+
+def test_other_files_are_refused(tmp_path, monkeypatch):
+    file, model = tmp_path / "a", models.GCN(3, 4)
+    torch.save(model, file)
+    with pytest.raises(ValueError, match="no graphnn model"):
+        gnn.load(file)
+    gnn.data.save_graph(gnn.Graph([], 1), file)
+    with pytest.raises(ValueError, match=r"it is a graph, for graphnn\.data\.open_graph"):
+        gnn.load(file)
+    container.write(file, "model", {"config": {"model": "os.system", "args": ["true"]}}, {})
+    with pytest.raises(ValueError, match=r"has no model 'os\.system'"):
+        gnn.load(file)
+    gnn.save(model, file)
+    file.write_bytes(file.read_bytes()[:-4] + b"1234")
+    with pytest.raises(ValueError, match="damaged"):
+        gnn.load(file)
+    with monkeypatch.context() as patch:
+        patch.setattr(container, "VERSION", 2)
+        gnn.save(model, file)
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+        gnn.load(file)

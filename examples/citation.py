@@ -1,22 +1,35 @@
-"""Classify the papers of a citation graph with GCN, GAT or GraphSAGE.
+"""Classify the nodes of a citation graph, or of your own.
 
     python examples/citation.py --dataset cora --model gcn
+    python examples/citation.py --edges edges.csv --nodes nodes.csv --target label
 
-The GCN and GAT recipes follow their papers. The test nodes are scored once, at the end.
+The GCN, GAT and GCNII recipes follow their papers. "consistent" is APPNP that also learns from the
+nodes without labels, and "auto" is graphnn's default. The test nodes are scored once, at the end.
 """
 
 import argparse
 import copy
+import math
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy, normalize
 
 import graphnn as gnn
+
+# Width, depth, dropout, theta and the graph layers' weight decay, from Chen et al. (2020).
+GCNII_SETTINGS = {
+    "cora": (64, 64, 0.6, 0.5, 0.01),
+    "citeseer": (256, 32, 0.7, 0.6, 0.01),
+    "pubmed": (256, 16, 0.5, 0.4, 5e-4),
+}
+# Dropout, steps and alpha, chosen on the validation nodes.
+CONSISTENT_SETTINGS = {"cora": (0.8, 10, 0.1), "citeseer": (0.6, 4, 0.2), "pubmed": (0.7, 10, 0.1)}
 
 
 @dataclass
@@ -25,6 +38,7 @@ class Recipe:
     optimizer: torch.optim.Optimizer
     epochs: int
     patience: int
+    consistency: float = 0.0
 
 
 def make_recipe(
@@ -40,11 +54,38 @@ def make_recipe(
         return Recipe(
             model, torch.optim.Adam(model.parameters(), rate, weight_decay=decay), 1000, 100
         )
+    if name == "gcnii":
+        width, depth, dropout, theta, decay = GCNII_SETTINGS[dataset]
+        model = models.GCNII(features, width, depth, classes, dropout, theta=theta)
+        groups = [
+            {"params": model.convs.parameters(), "weight_decay": decay},
+            {"params": [*model.embed.parameters(), *model.head.parameters()], "weight_decay": 5e-4},
+        ]
+        return Recipe(model, torch.optim.Adam(groups, 0.01), 1500, 100)
+    if name == "consistent":
+        dropout, steps, alpha = CONSISTENT_SETTINGS[dataset]
+        model = models.APPNP(features, 64, 2, classes, dropout, K=steps, alpha=alpha)
+        optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4)
+        return Recipe(model, optimizer, 500, 100, consistency=1.0)
     stack = models.GCN if name == "gcn" else models.GraphSAGE
     model = stack(features, 16, 2, classes, dropout=0.5, input_dropout=0.5)
     first, second = (conv.parameters() for conv in model.convs)
     groups = [{"params": first, "weight_decay": 5e-4}, {"params": second}]
     return Recipe(model, torch.optim.Adam(groups, 0.01), 200, 200)
+
+
+def training_loss(
+    predict: Callable[[], torch.Tensor], data: gnn.data.GraphData, consistency: float
+) -> torch.Tensor:
+    """With `consistency`, two passes with different dropout are also pulled towards their
+    sharpened mean, at every node (Feng et al., 2020)."""
+    passes = [predict() for _ in range(2 if consistency else 1)]
+    loss = sum(cross_entropy(out[data.train_mask], data.y[data.train_mask]) for out in passes)
+    if not consistency:
+        return loss
+    guesses = torch.stack([out.T for out in passes]).softmax(1)
+    sharpened = normalize(guesses.detach().mean(0) ** 2, p=1, dim=0)
+    return (loss + consistency * (guesses - sharpened).square().sum((0, 1)).mean()) / 2
 
 
 def train(recipe: Recipe, predict: Callable[[], torch.Tensor], data: gnn.data.GraphData) -> float:
@@ -53,7 +94,7 @@ def train(recipe: Recipe, predict: Callable[[], torch.Tensor], data: gnn.data.Gr
     for epoch in range(recipe.epochs):
         model.train()
         recipe.optimizer.zero_grad()
-        cross_entropy(predict()[data.train_mask], data.y[data.train_mask]).backward()
+        training_loss(predict, data, recipe.consistency).backward()
         recipe.optimizer.step()
         model.eval()
         with torch.no_grad():
@@ -75,30 +116,77 @@ def run(data: gnn.data.GraphData, dataset: str, model: str, seed: int) -> float:
     return train(recipe, lambda: recipe.model(x, data.graph), data)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Classify the papers of a citation graph.")
+def run_default(data: gnn.data.GraphData, seed: int, out: Path | None) -> float:
+    """`out` gets the model, a prediction for every node, and a plot."""
+    model = gnn.models.for_data(data, seed=seed)
+    report = gnn.fit(model, data, seed=seed)
+    print(report)
+    if out is not None:
+        from matplotlib import pyplot
+
+        gnn.save(model, out / "model.safetensors")
+        gnn.write_predictions(model, data, out / "predictions.csv")
+        figure, (left, right) = pyplot.subplots(1, 2, figsize=(13, 5), layout="constrained")
+        gnn.draw(report, ax=left)
+        predicted = gnn.predict(model, data)
+        colors = predicted.argmax(1) if model.fitted_task.class_names else predicted[:, 0]
+        gnn.draw(data, colors=colors, title="predicted", ax=right)
+        figure.savefig(out / "plot.png")
+        print(f"The model, its predictions and a plot are in {out}")
+    return report.test.get("accuracy", math.nan)
+
+
+def read_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    parser.add_argument("--dataset", type=str.lower, default="cora", choices=list(GCNII_SETTINGS))
     parser.add_argument(
-        "--dataset", type=str.lower, default="cora", choices=["cora", "citeseer", "pubmed"]
-    )
-    parser.add_argument("--model", type=str.lower, default="gcn", choices=["gcn", "gat", "sage"])
+        "--model", type=str.lower, choices=["gcn", "gat", "sage", "gcnii", "consistent", "auto"],
+        help="default: gcn, or auto with --edges or --out",
+    )  # fmt: skip
     parser.add_argument(
         "--root", help="the folder with the data (default: $GRAPHNN_DATA or the cache)"
     )
+    parser.add_argument("--edges", type=Path, help="your own edge list, GraphML or GML file")
+    parser.add_argument("--nodes", type=Path, help="its table of nodes")
+    parser.add_argument("--target", help="the column to predict, by name or by position")
+    parser.add_argument("--out", type=Path, help="a new folder (default: results/<edges>)")
     parser.add_argument("--seeds", type=int, default=1, help="how many runs to average")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     args = parser.parse_args()
+    if args.edges:
+        args.out = args.out or Path("results", args.edges.stem)
+    elif args.nodes or args.target:
+        parser.error("--nodes and --target go with --edges")
+    if args.target and args.target.lstrip("-").isdecimal():
+        args.target = int(args.target)
+    args.model = args.model or ("auto" if args.out else "gcn")
+    if args.out and args.model != "auto":
+        parser.error("--edges and --out go with --model auto")
+    if args.out and (args.out / "model.safetensors").exists():
+        parser.error(f"{args.out} already holds a model; name another folder with --out")
+    return args
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Classify the nodes of a graph.")
+    args = read_arguments(parser)
     try:
-        data = gnn.data.load(args.dataset, args.root).to(args.device)
-    except (OSError, ValueError) as error:
+        if args.edges:
+            data = gnn.data.read_graph(args.edges, args.nodes, args.target).to(args.device)
+        else:
+            data = gnn.data.load(args.dataset, args.root).to(args.device)
+        start, seeds = time.perf_counter(), range(max(args.seeds, 1))
+        if args.model == "auto":
+            scores = [100 * run_default(data, seed, None if seed else args.out) for seed in seeds]
+        else:
+            scores = [100 * run(data, args.dataset, args.model, seed) for seed in seeds]
+    except (OSError, ValueError, FloatingPointError) as error:
         parser.exit(1, f"{error}\n")
-    start = time.perf_counter()
-    scores = [100 * run(data, args.dataset, args.model, seed) for seed in range(max(args.seeds, 1))]
-    spread = f" (standard deviation {statistics.stdev(scores):.1f})" if len(scores) > 1 else ""
-    seconds = time.perf_counter() - start
-    print(
-        f"{args.model} on {args.dataset}: test accuracy "
-        f"{statistics.mean(scores):.1f}%{spread} in {seconds:.1f} s"
-    )
+    if not math.isnan(scores[0]):
+        spread = f" (standard deviation {statistics.stdev(scores):.1f})" if len(scores) > 1 else ""
+        print(
+            f"{args.model} on {args.edges or args.dataset}: test accuracy "
+            f"{statistics.mean(scores):.1f}%{spread} in {time.perf_counter() - start:.1f} s"
+        )
 
 
 if __name__ == "__main__":

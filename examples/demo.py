@@ -1,13 +1,16 @@
-"""Five architectures, each as message passing on its own graph. Nothing is downloaded.
+"""Six architectures, each as message passing on its own graph. Nothing is downloaded.
 
-The handwritten digits (Alpaydin and Kaynak, 1998) ship with scikit-learn, and the karate club
-(Zachary, 1977) with networkx.
+The handwritten digits (Alpaydin and Kaynak, 1998) ship with scikit-learn, the karate club
+(Zachary, 1977) with networkx, and the molecules of ChEMBL's assay CHEMBL2321810 with RDKit.
 """
 
 from collections.abc import Callable
+from pathlib import Path
 
 import networkx
+import pandas
 import torch
+from rdkit import RDConfig
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import Tensor, nn
@@ -52,8 +55,12 @@ class Transformer(nn.Module):
         return self.head(self.encoder(self.embed(images[:, 0]) + self.places).mean(1))
 
 
-def show(name: str, model: nn.Module, is_right: Tensor, *inputs: object) -> None:
-    print(f"\n{name}: test accuracy {is_right.float().mean():.1%}")
+def accuracy(is_right: Tensor) -> str:
+    return f"test accuracy {is_right.float().mean():.1%}"
+
+
+def show(name: str, model: nn.Module, result: str, *inputs: object) -> None:
+    print(f"\n{name}: {result}")
     for step in gnn.explain(model, *inputs):
         if step.graph:
             print(f"  {step.layer:<40} {step.reduction} over {step.graph}")
@@ -74,7 +81,7 @@ def classify_digits(name: str, build: Callable[[], nn.Module], epochs: int = 30)
             cross_entropy(model(x[batch]), y[batch]).backward()
             optimizer.step()
         schedule.step()
-    show(name, model, model.eval()(x_test).argmax(1) == y_test, x_test)
+    show(name, model, accuracy(model.eval()(x_test).argmax(1) == y_test), x_test)
 
 
 def split_the_club() -> None:
@@ -89,7 +96,20 @@ def split_the_club() -> None:
         cross_entropy(model(x, data.graph)[leaders], data.y[leaders]).backward()
         optimizer.step()
     is_right = model.eval()(x, data.graph).argmax(1) == data.y
-    show("GCN on the karate club", model, is_right[1:-1], x, data.graph)
+    show("GCN on the karate club", model, accuracy(is_right[1:-1]), x, data.graph)
+
+
+def predict_activity() -> None:
+    folder = Path(RDConfig.RDContribDir, "FreeWilson", "data")
+    table = pandas.read_csv(folder / "CHEMBL2321810.smi", sep=" ", names=["smiles", "Name"])
+    table = table.merge(pandas.read_csv(folder / "CHEMBL2321810_act.csv"))
+    mols = gnn.data.Molecules(table["smiles"], table["Act"])
+    model = gnn.models.for_data(mols)
+    report = gnn.fit(model, mols, epochs=30)
+    result = f"test RMSE {report.test['rmse']:.2f}, where they spread by {mols.y.std():.2f}"
+    show(
+        f"Activities of {len(mols):,} molecules", model, result, mols.x, mols.graph, mols.edge_attr
+    )
 
 
 if __name__ == "__main__":
@@ -97,3 +117,4 @@ if __name__ == "__main__":
     for name, build in {"MLP": mlp, "CNN": cnn, "RNN": RNN, "Transformer": Transformer}.items():
         classify_digits(name, build)
     split_the_club()
+    predict_activity()

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/.examples
 	$(BIN)/python examples/demo.py
@@ -16,8 +16,11 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.examples
+	$(BIN)/python docs/build.py
+
 # DGL is a peer to time, never a dependency. Its own requirements would replace torch.
-bench: .venv/.core
+bench: .venv/.examples
 	$(INSTALL) --no-deps dgl==1.1.3
 	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.tasks
@@ -25,6 +28,9 @@ bench: .venv/.core
 	$(BIN)/python -m benchmarks.classic
 	$(BIN)/python -m benchmarks.networks
 	$(BIN)/python -m benchmarks.messages
+	$(BIN)/python -m benchmarks.survey
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.data --jobs featurising batching edge_list
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -27,11 +27,11 @@ def large_graphs() -> Iterator[tuple[str, Edges]]:
 
 
 def dgl_batches(edges: Tensor, nodes: int, seeds: Tensor, dtype: torch.dtype) -> Callable[[], Any]:
-    """Its fused sampler, called directly, which is faster than through its DataLoader."""
+    """Its sampler, called directly. With int32 ids the fused one loses most of the edges."""
     import dgl
 
     graph = dgl.graph(tuple(edges.to(dtype)), num_nodes=nodes).formats("csc")
-    sampler = dgl.dataloading.NeighborSampler(FANOUTS[::-1], fused=True)
+    sampler = dgl.dataloading.NeighborSampler(FANOUTS[::-1], fused=dtype == torch.int64)
     return lambda: (sampler.sample(graph, batch) for batch in seeds.to(dtype).split(BATCH))
 
 
@@ -72,13 +72,12 @@ def _epochs(edges: Tensor, nodes: int, width: int) -> dict[str, Callable[[], Non
     loader = gnn.data.NeighborLoader(gnn.Graph(edges, nodes), seeds, FANOUTS, BATCH)
     sizes = (100, width), (width, width), (width, 47)
     theirs = torch.nn.ModuleList(dgl.nn.SAGEConv(*size, "mean") for size in sizes)
-    batches = dgl_batches(edges, nodes, seeds, torch.int64)
 
     def our_losses() -> Iterator[Tensor]:
         for batch in loader:
             yield cross_entropy(ours(x.index_select(0, batch.nodes), batch.blocks), y[batch.seeds])
 
-    def their_losses() -> Iterator[Tensor]:
+    def their_losses(batches: Callable[[], Any]) -> Iterator[Tensor]:
         for inputs, outputs, blocks in batches():
             h = theirs[0](blocks[0], x.index_select(0, inputs))
             for layer, block in zip(theirs[1:], blocks[1:], strict=True):
@@ -93,7 +92,14 @@ def _epochs(edges: Tensor, nodes: int, width: int) -> dict[str, Callable[[], Non
 
     return {
         "graphnn": partial(train, torch.optim.Adam(ours.parameters()), our_losses),
-        "dgl": partial(train, torch.optim.Adam(theirs.parameters()), their_losses),
+        **{
+            f"dgl {dtype}": partial(
+                train,
+                torch.optim.Adam(theirs.parameters()),
+                partial(their_losses, dgl_batches(edges, nodes, seeds, dtype)),
+            )
+            for dtype in (torch.int64, torch.int32)
+        },
     }
 
 
@@ -102,19 +108,17 @@ def building() -> None:
         graph = gnn.Graph(edges, nodes)
         graph.csr(), graph.reversed().csr()
 
-    def theirs(edges: Tensor, ids: numpy.ndarray, nodes: int) -> None:
+    def theirs(edges: Tensor, ids: numpy.ndarray, nodes: int, is_trusted: bool) -> None:
         matrix = scipy.sparse.coo_array((ids, tuple(edges.numpy())), (nodes, nodes))
+        matrix.has_canonical_format = is_trusted  # then it does not look for duplicates
         matrix.tocsr(), matrix.tocsc()
-
-    def transposed(edges: Tensor, ids: numpy.ndarray, nodes: int) -> None:
-        scipy.sparse.coo_array((ids, tuple(edges.numpy())), (nodes, nodes)).tocsr().tocsc()
 
     for name, (edges, nodes) in [("cora", GRAPHS["cora"]()), *large_graphs()]:
         ids, edges = numpy.arange(edges.shape[1], dtype=numpy.int32), edges.int()
         steps = {
             "graphnn": partial(ours, edges, nodes),
-            "scipy": partial(theirs, edges, ids, nodes),
-            "scipy by transposing": partial(transposed, edges, ids, nodes),
+            "scipy": partial(theirs, edges, ids, nodes, False),
+            "scipy, unchecked": partial(theirs, edges, ids, nodes, True),
         }
         report(name, race(steps, 1))
 

@@ -28,8 +28,12 @@ GCNII_SETTINGS = {
     "citeseer": (256, 32, 0.7, 0.6, 0.01),
     "pubmed": (256, 16, 0.5, 0.4, 5e-4),
 }
-# Dropout, steps and alpha, chosen on the validation nodes.
-CONSISTENT_SETTINGS = {"cora": (0.8, 10, 0.1), "citeseer": (0.6, 4, 0.2), "pubmed": (0.7, 10, 0.1)}
+# Width, dropout, steps and alpha, chosen on the validation nodes.
+CONSISTENT_SETTINGS = {
+    "cora": (64, 0.8, 10, 0.1),
+    "citeseer": (64, 0.6, 4, 0.2),
+    "pubmed": (32, 0.7, 6, 0.1),
+}
 
 
 @dataclass
@@ -63,8 +67,8 @@ def make_recipe(
         ]
         return Recipe(model, torch.optim.Adam(groups, 0.01), 1500, 100)
     if name == "consistent":
-        dropout, steps, alpha = CONSISTENT_SETTINGS[dataset]
-        model = models.APPNP(features, 64, 2, classes, dropout, K=steps, alpha=alpha)
+        width, dropout, steps, alpha = CONSISTENT_SETTINGS[dataset]
+        model = models.APPNP(features, width, 2, classes, dropout, K=steps, alpha=alpha)
         optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4)
         return Recipe(model, optimizer, 500, 100, consistency=1.0)
     stack = models.GCN if name == "gcn" else models.GraphSAGE

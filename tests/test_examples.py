@@ -1,9 +1,14 @@
 """The examples, and the code in the documentation, run as they are written."""
 
 import re
+import runpy
 
+import networkx
+import pandas
 import pytest
 from helpers import ROOT, run_python
+
+import graphnn as gnn
 
 
 def accuracies(output):
@@ -17,6 +22,8 @@ def test_demo():
     scores = accuracies(output)
     assert len(scores) == 5
     assert min(scores) > 85
+    error, spread = map(float, re.search(r"RMSE ([\d.]+), .* by ([\d.]+)", output).groups())
+    assert error < 0.7 * spread
 
 
 def run_example(name, *arguments):
@@ -51,17 +58,76 @@ def test_citation(data_root, model):
     assert score > 79
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/guide.md",
-        "docs/classic-layers.md",
-        "docs/networks.md",
-        "docs/own-layers.md",
-    ],
-)
-def test_documentation(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
+def test_citation_on_your_own_files(data_root, tmp_path):
+    files = (
+        "--edges",
+        data_root / "linqs/cora.cites",
+        "--nodes",
+        data_root / "linqs/cora.content.gz",
+    )
+    (score,) = accuracies(run_example("citation.py", *files, "--target=-1", "--out", tmp_path))
+    assert score > 83
+    rows = (tmp_path / "predictions.csv").read_text().splitlines()
+    assert (len(rows), rows[1].startswith("31336,Neural_Networks,")) == (2709, True)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("answers", [("1.5", "4.5"), ("0", "1"), ("$a$", "b")])
+def test_molecules(tmp_path, monkeypatch, answers):
+    rows = [
+        f"{'C' * size}{end};{y}\n"
+        for size in range(1, 41)
+        for end, y in zip("NO", answers, strict=True)
+    ]
+    (tmp_path / "assay.csv").write_text("SMILES;y\n" + "".join(rows))
+    (tmp_path / "new.smi").write_text("CC(C)N\nCC(C)O\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr(
+        "sys.argv", ["", *"assay.csv --targets y --predict new.smi --epochs 40".split()]
+    )
+    runpy.run_path(str(ROOT / "examples/molecules.py"), run_name="__main__")
+    amine, alcohol = pandas.read_csv("results/assay/predictions.csv").iloc[:, -1]
+    assert amine < alcohol
+    assert len(pandas.read_csv("results/assay/test_predictions.csv")) == 8
+    assert (tmp_path / "results/assay/plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_links_are_learned_and_none_leaks():
+    run = runpy.run_path(str(ROOT / "examples/links.py"))["run"]
+    groups = networkx.planted_partition_graph(20, 25, 0.3, 0.001, seed=0)
+    assert run(gnn.data.GraphData.from_networkx(groups), 5, 0) > 0.85
+    # Nothing but a leak could predict random edges.
+    noise = networkx.gnm_random_graph(1000, 4000, seed=0)
+    assert run(gnn.data.GraphData.from_networkx(noise), 5, 0) < 0.57
+
+
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("*/*.md")))
+    if page.parent.name[0] != "."
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_documentation(page, tmp_path, monkeypatch):
+    """Its links lead somewhere, and its code runs."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    for target, heading in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+
+
+def test_the_api_reference_is_current():
+    written = runpy.run_path(str(ROOT / "docs/build.py"))["reference"]()
+    # Signatures that come from torch change with its version.
+    ours, current = (
+        re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+        for text in ((ROOT / "docs/api.md").read_text(), written)
+    )
+    assert ours == current, "run make docs"

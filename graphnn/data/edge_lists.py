@@ -1,5 +1,6 @@
 """The edges in a file, with the file's own ids for their ends."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     import pandas
 
 MAX_MATRIX_ROWS = 200_000_000
+_WHOLE = re.compile(r"-?\d+(\.0)?")
 _END_NAMES = (
     *(("source", "target"), ("src", "dst"), ("from", "to"), ("citing", "cited")),
     *(("node1", "node2"), ("id_1", "id_2"), ("source_id", "target_id"), ("fromnodeid", "tonodeid")),
@@ -60,17 +62,20 @@ def read_edge_list(
         return next((pair for pair in pairs if set(pair) <= set(cells)), None)
 
     table = Table(path, find_pair, True if named else header, **options)
-    if len(table.names) < 2:
+    filled = table.filled_columns()
+    if len(filled) < 2:
         raise table.error(table.skipped + 1, "an edge needs two cells; is separator= needed?")
     names = [*map(folded, table.names)]
     columns = [*map(table.find, ends or find_pair(names) or _first_two(table))]
-    if weight is None and ("weight" in names or (not table.has_header and len(names) == 3)):
-        weight = "weight" if table.has_header else min({0, 1, 2} - set(columns))
+    if weight is None and ("weight" in names or (not table.has_header and len(filled) == 3)):
+        weight = "weight" if table.has_header else min(set(filled) - set(columns))
     frame = table.read(text=(), whole=columns)
     both = numpy.stack([frame[at].to_numpy() for at in columns], axis=1).ravel()
     positions, ids = pandas.factorize(both)
     if ids.dtype.kind == "O":
-        merged, ids = pandas.factorize(numpy.array([name.strip() or None for name in ids], object))
+        merged, ids = pandas.factorize(
+            numpy.array(plain_integers([name.strip() or None for name in ids]), object)
+        )
         positions = numpy.append(merged, -1)[positions]
     if (positions < 0).any():
         raise table.error(frame.index[positions.argmin() // 2], "this edge has only one end")
@@ -135,9 +140,17 @@ def read_matrix(path: Path) -> Edges:
     return Edges(pandas.RangeIndex(1, rows + 1), index, weights)
 
 
-def _first_two(table: Table) -> tuple[int, int]:
+def plain_integers(ids: list[Any]) -> list[Any]:
+    """Spreadsheets and pandas may write the id 7 as 7.0."""
+    if all(name is None or _WHOLE.fullmatch(name) for name in ids):
+        return [name and name.partition(".")[0] for name in ids]
+    return ids
+
+
+def _first_two(table: Table) -> list[int]:
     """A first column with no name holds the row numbers that pandas and R write."""
-    return (1, 2) if not table.names[0] and len(table.names) > 2 else (0, 1)
+    filled = table.filled_columns()
+    return filled[1:3] if not table.names[filled[0]] and len(filled) > 2 else filled[:2]
 
 
 def _check_text_ids(

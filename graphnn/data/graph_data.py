@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph, convert
-from graphnn.graph.pairing import undirected
+from graphnn.graph.pairing import merging, undirected
 from graphnn.ops import messages, propagate
 from graphnn.ops.checks import check_rows
 
@@ -85,15 +85,16 @@ class GraphData:
 
     def to_undirected(self) -> "GraphData":
         """One edge each way between joined nodes, with the mean of their edges' data."""
-        graph, merging = undirected(self.graph)
+        graph, edge_data = undirected(self.graph), self._tensors(_EDGE_FIELDS)
+        merged: Any = merging(self.graph) if edge_data else None
         means: dict[str, Any] = {
             name: propagate(
-                merging,
+                merged,
                 messages.copy,
                 "mean",
                 src=values if values.is_floating_point() else values.float(),
             )
-            for name, values in self._tensors(_EDGE_FIELDS).items()
+            for name, values in edge_data.items()
         }
         return replace(self, graph=graph, **means)
 
@@ -192,7 +193,7 @@ class GraphData:
         return {name: value for name, value in values.items() if value is not None}
 
     def _tensors(self, names: Sequence[str]) -> dict[str, Tensor]:
-        return {name: value for name, value in self._present().items() if name in names}
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 def _column(rows: Mapping[Any, Mapping[str, Any]], name: str, kind: str) -> list[Any] | None:

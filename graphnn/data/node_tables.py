@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from graphnn.data.cells import Cells, read_labels
+from graphnn.data.edge_lists import plain_integers
 from graphnn.data.tables import Column, PathLike, Table, find_column, folded
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class NodeTable:
                 columns.append(torch.tensor(numbers, dtype=torch.get_default_dtype()))
                 names.append(cells.name)
                 continue
-            values = cells.text.str.casefold()
+            values = cells.text.str.normalize("NFKC").str.casefold()
             kinds = sorted(set(values.unique()) - {""})
             if len(kinds) > MAX_CATEGORIES and is_asked_for:
                 raise ValueError(f"{cells.name!r} has over {MAX_CATEGORIES} different texts")
@@ -121,14 +122,14 @@ def read_node_table(
         raise table.error(
             table.skipped + 1, "this may be a header or a node; pass node_header=True or False"
         )
-    names = [*map(folded, table.names)]
+    names, first = [*map(folded, table.names)], table.filled_columns()[0]
     if node_id is None:
-        node_id = next((names.index(name) for name in _ID_NAMES if name in names), 0)
+        node_id = next((names.index(name) for name in _ID_NAMES if name in names), first)
     at = table.find(node_id)
     frame = table.read(text=[at])
     if frame.empty:
         raise ValueError(f"{table.path} has no nodes")
-    ids = frame[at].fillna("").str.strip()
+    ids = pandas.Series(plain_integers([*frame[at].fillna("").str.strip()]), frame.index)
     cells = Cells(ids, table.names[at], table.path)
     faults = {
         "is no id": ids == "",

@@ -105,6 +105,11 @@ class Table:
         """The position of `column`."""
         return find_column(self.names if self.has_header else len(self.names), column, self.path)
 
+    def filled_columns(self) -> list[int]:
+        """The positions of those that have a name or, in the first rows, a cell."""
+        rows = [self.names] * self.has_header + self.sample
+        return [at for at in range(len(self.names)) if any(any(row[at : at + 1]) for row in rows)]
+
     def error(self, line: int, cause: str) -> ValueError:
         return ValueError(f"{self.path}, line {line}: {cause}")
 
@@ -136,7 +141,7 @@ class Table:
     @contextmanager
     def _text(self, skipped: int = 0) -> Iterator[IO[str]]:
         try:
-            with naming(self.path), io.TextIOWrapper(open_bytes(self.path), self.encoding) as file:
+            with naming(self.path, csv.Error), _Text(open_bytes(self.path), self.encoding) as file:
                 for _ in range(skipped):
                     file.readline()
                 yield file
@@ -223,6 +228,19 @@ class Table:
             raise ValueError(f"{self.path}: {cause.strip()}") from error
 
 
+class _Text(io.TextIOWrapper):
+    """pandas would end a cell at a zero byte, without a word."""
+
+    def read(self, size: int | None = -1) -> str:
+        return _without_zeros(super().read(size))
+
+
+def _without_zeros(text: str) -> str:
+    if "\0" in text:
+        raise csv.Error("it holds a zero byte, so it is damaged or is not text")
+    return text
+
+
 def find_column(names: Sequence[str] | int, column: Column, path: Path) -> int:
     """The position of `column` among `names`, or among that many columns with no names."""
     count = names if isinstance(names, int) else len(names)
@@ -243,7 +261,7 @@ def find_column(names: Sequence[str] | int, column: Column, path: Path) -> int:
 def _first_lines(file: IO[str]) -> list[str]:
     lines, left = [], _SAMPLE_LINES
     while left and (line := file.readline()):
-        lines.append(line)
+        lines.append(_without_zeros(line))
         left -= bool(line.strip()) and not _COMMENT.match(line)
     return lines
 

@@ -12,6 +12,8 @@ MAX_SIZE = 2**31 - 2**16
 """The most nodes or edges in a graph: ids are 32-bit, with room to look ahead."""
 
 _INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+_UNSIGNED = {torch.int64: "uint64", torch.int32: "uint32"}
+_SMALL = 1 << 16
 
 
 def as_edge_tensor(edge_index: Any) -> Tensor:
@@ -85,9 +87,14 @@ def check_ids(edges: Tensor, num_src: int, num_dst: int) -> None:
     if edges.shape[1] == 0 or edges.is_meta:
         return
     # NumPy costs less per call, which is what counts on small graphs.
-    rows: Any = edges.numpy() if edges.is_cpu else edges
+    is_small = edges.is_cpu and edges.shape[1] < _SMALL
+    if is_small and edges.dtype in _UNSIGNED:  # a negative id looks huge
+        if edges.numpy().view(_UNSIGNED[edges.dtype]).max() < min(num_src, num_dst):
+            return
+    rows: Any = edges.numpy() if is_small else edges
     for ids, count, end in zip(rows, (num_src, num_dst), ("source", "target"), strict=True):
-        if int(ids.min()) < 0 or int(ids.max()) >= count:
+        lowest, highest = (ids.min(), ids.max()) if is_small else ids.aminmax()
+        if int(lowest) < 0 or int(highest) >= count:
             wide = torch.as_tensor(ids, device=edges.device).long()
             edge = int(((wide < 0) | (wide >= count)).nonzero()[0])
             source, target = edges[:, edge].tolist()

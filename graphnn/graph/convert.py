@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -29,16 +30,19 @@ def to_networkx(
     """A directed networkx graph with one attribute per column."""
     import networkx
 
-    pairs = [(node_ids[source], node_ids[target]) for source, target in edge_index.T.tolist()]
-    graph = networkx.DiGraph() if len(set(pairs)) == len(pairs) else networkx.MultiDiGraph()
+    ids = edge_index.numpy(force=True)
+    is_simple = numpy.diff(numpy.sort(ids[0] << 32 | ids[1])).all()
+    graph = networkx.DiGraph() if is_simple else networkx.MultiDiGraph()
+    ends = [map(node_ids.__getitem__, row) for row in ids.tolist()]
     graph.add_nodes_from(
         (node, dict(zip(node_columns, values, strict=True)))
         for node, *values in zip(node_ids, *node_columns.values(), strict=True)
     )
-    graph.add_edges_from(
-        (*pair, dict(zip(edge_columns, values, strict=True)))
-        for pair, *values in zip(pairs, *edge_columns.values(), strict=True)
+    rows = (
+        dict(zip(edge_columns, row, strict=True))
+        for row in zip(*edge_columns.values(), strict=True)
     )
+    graph.add_edges_from(zip(*ends, *[rows] * bool(edge_columns), strict=True))
     return graph
 
 
@@ -49,12 +53,13 @@ def scipy_edges(matrix: Any) -> tuple[Tensor, Tensor, int | tuple[int, int]]:
     entries = scipy.sparse.coo_array(matrix)
     if entries.ndim != 2:
         raise ValueError(f"an adjacency matrix has two dimensions, not shape {entries.shape}")
-    present = entries.data != 0
-    edges = torch.stack([torch.from_numpy(ids[present]) for ids in entries.coords])
+    edges, values = numpy.stack(entries.coords), entries.data.copy()
+    if not values.all():
+        edges, values = edges[:, values != 0], values[values != 0]
     rows, columns = entries.shape
     return (
-        edges,
-        torch.from_numpy(entries.data[present]),
+        torch.from_numpy(edges),
+        torch.from_numpy(values),
         rows if rows == columns else (rows, columns),
     )
 

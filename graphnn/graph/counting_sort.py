@@ -36,3 +36,56 @@ def counting_sort() -> Body:
             count += 1
 
     return body
+
+
+@Kernel
+def deal_edges() -> Body:
+    """The first half of the same sort for many edges, which would miss the cache at every one.
+
+    A task deals `chunk` edges into bins of 2 ** `shift` rows, as (row, neighbour, id) at its own
+    `cursors` [tasks, bins]. Without `dealt` it only counts.
+    """
+
+    def body(
+        task: int, edges: Pointer, num_edges: int, by: int, drops_loops: int, new_loops: int,
+        chunk: int, shift: int, bins: int, cursors: Pointer, first_ids: Pointer, dealt: Pointer,
+    ) -> None:  # fmt: skip
+        rows, others, count = by * num_edges, (1 - by) * num_edges, first_ids[task]
+        for edge in range(task * chunk, min((task + 1) * chunk, num_edges + new_loops)):
+            if edge < num_edges:
+                row, other = edges[rows + edge], edges[others + edge]
+                if drops_loops and row == other:
+                    continue
+            else:
+                row = other = edge - num_edges
+            cursor = task * bins + (row >> shift)
+            at = 3 * cursors[cursor]
+            cursors[cursor] += 1
+            if dealt is not None:
+                dealt[at], dealt[at + 1], dealt[at + 2] = row, other, count
+                count += 1
+
+    return body
+
+
+@Kernel
+def sort_bins() -> Body:
+    """The second half: a task sorts the edges `starts[task]:starts[task + 1]` of one bin."""
+
+    def body(
+        task: int, dealt: Pointer, starts: Pointer, shift: int, num_rows: int,
+        offsets: Pointer, neighbours: Pointer, ids: Pointer,
+    ) -> None:  # fmt: skip
+        first, last, total = task << shift, min((task + 1) << shift, num_rows), starts[task]
+        for row in range(first, last):
+            offsets[row + 1] = 0
+        for at in range(starts[task], starts[task + 1]):
+            offsets[dealt[3 * at] + 1] += 1
+        for row in range(first, last):
+            offsets[row + 1], total = total, total + offsets[row + 1]
+        for at in range(starts[task], starts[task + 1]):
+            position = offsets[dealt[3 * at] + 1]
+            offsets[dealt[3 * at] + 1] = position + 1
+            neighbours[position], ids[position] = dealt[3 * at + 1], dealt[3 * at + 2]
+
+    return body

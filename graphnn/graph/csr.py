@@ -1,5 +1,6 @@
 """Edges grouped by the row that they are reduced into, and that work cut into even pieces."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy
@@ -12,6 +13,8 @@ from graphnn.graph.checks import as_count
 SEGMENT_EDGES = {"cpu": 1024, "cuda": 256}
 TASK_COST = 2048
 ROW_COST = 4  # in edges
+
+BINNED_EDGES, BIN_EDGES, MAX_BINS = 1 << 19, 1 << 15, 1024
 
 _NO_SLOTS = torch.zeros(0, dtype=torch.int64)
 
@@ -68,10 +71,34 @@ def sort_by_row(
 
     num_edges = edges.shape[1]
     offsets = numpy.empty(num_rows + 2, numpy.int32)
-    found = numpy.empty((2, num_edges + new_loops), numpy.int32)
-    outputs = map(torch.from_numpy, (offsets, *found))
-    counting_sort((), 1, edges, num_edges, by, num_rows, int(drops_loops), new_loops, *outputs)
-    return Csr(*map(torch.from_numpy, (offsets[:-1], *found[:, : offsets[num_rows]])))
+    found = [numpy.empty(num_edges + new_loops, numpy.int32) for _ in range(2)]
+    outputs = [*map(torch.from_numpy, (offsets, *found))]
+    if num_edges < BINNED_EDGES:
+        counting_sort((), 1, edges, num_edges, by, num_rows, int(drops_loops), new_loops, *outputs)
+    else:
+        offsets[0] = 0
+        _sort_in_bins(edges, by, num_rows, int(drops_loops), new_loops, *outputs)
+    if (count := offsets[num_rows]) < len(found[0]):
+        outputs[1:] = (torch.from_numpy(values[:count]) for values in found)
+    return Csr(torch.from_numpy(offsets[:-1]), *outputs[1:])
+
+
+def _sort_in_bins(
+    edges: Tensor, by: int, num_rows: int, drops_loops: int, new_loops: int, *outputs: Tensor
+) -> None:
+    from graphnn.graph.counting_sort import deal_edges, sort_bins
+
+    total, tasks = edges.shape[1] + new_loops, torch.get_num_threads()
+    shift = (num_rows // min(max(total // BIN_EDGES, 16), MAX_BINS)).bit_length()
+    bins = (num_rows >> shift) + 1
+    fixed = edges, edges.shape[1], by, drops_loops, new_loops, -(-total // tasks), shift, bins
+    counts = numpy.zeros((tasks, bins), numpy.int64)
+    deal_edges((), tasks, *fixed, *[torch.from_numpy(counts)] * 2, None)
+    cursors = numpy.ascontiguousarray(counts.T.cumsum().reshape(bins, tasks).T - counts)
+    starts, first_ids = (numpy.append(0, counts.sum(axis).cumsum()) for axis in (0, 1))
+    dealt = torch.from_numpy(numpy.empty((starts[-1], 3), numpy.int32))
+    deal_edges((), tasks, *fixed, torch.from_numpy(cursors), torch.from_numpy(first_ids), dealt)
+    sort_bins((), bins, dealt, torch.from_numpy(starts), shift, num_rows, *outputs)
 
 
 def sort_with_torch(edges: Tensor, by: int, num_rows: int) -> Csr:
@@ -83,8 +110,11 @@ def sort_with_torch(edges: Tensor, by: int, num_rows: int) -> Csr:
 
 def split_hubs(csr: Csr) -> Segments:
     """Cut every row into segments of bounded length."""
-    limit = SEGMENT_EDGES[csr.offsets.device.type]
-    rows = _ids(csr.offsets.shape[0] - 1, csr.offsets)
+    limit, count = SEGMENT_EDGES[csr.offsets.device.type], csr.offsets.shape[0] - 1
+    if csr.offsets.is_cpu and csr.edge.shape[0] <= limit and count * ROW_COST <= TASK_COST:
+        tasks, rows, slots = _one_task(count)
+        return Segments(tasks, csr.offsets, rows, slots, csr.neighbour, csr.edge, _NO_SLOTS, None)
+    rows = _ids(count, csr.offsets)
     ends: Any = csr.offsets.numpy() if rows.is_cpu else csr.offsets
     if csr.edge.shape[0] <= limit or (ends[1:] - ends[:-1]).max() <= limit:
         return _whole_rows(csr, rows)
@@ -102,6 +132,16 @@ def split_hubs(csr: Csr) -> Segments:
     hub_offsets = torch.cat([slots[:1], pieces[is_hub].cumsum(0, dtype=torch.int32)])
     hubs = _whole_rows(Csr(hub_offsets, slots, slots), rows[is_hub])
     return Segments(_tasks(offsets), offsets, row, slot, csr.neighbour, csr.edge, slot_row, hubs)
+
+
+@cache
+def _one_task(count: int) -> tuple[Tensor, ...]:
+    parts = (
+        numpy.array([0, count]),
+        numpy.arange(count, dtype="int32"),
+        numpy.full(count, -1, "int32"),
+    )
+    return tuple(map(torch.from_numpy, parts))
 
 
 def _whole_rows(csr: Csr, rows: Tensor) -> Segments:

@@ -18,6 +18,7 @@ from graphnn.graph.checks import (
 from graphnn.graph.csr import Csr, Segments, sort_by_row, split_hubs
 from graphnn.graph.forms import KeepsForms
 from graphnn.runtime import html
+from graphnn.runtime.memory import empty
 from graphnn.runtime.modes import is_tracing, outside_modes
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class Graph(KeepsForms):
                     plain = torch.empty(edges.shape, dtype=edges.dtype, device=edges.device)
                     edges = plain.copy_(edges)
                 check_ids(edges, num_src, num_dst)
-                edges = edges.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
+                edges = empty(edges.shape, torch.int32, edges.device).copy_(edges)
         if relations is not None:
             self._relations = as_relations(relations, edges)
         self._adopt(edges, num_src, num_dst, isinstance(num_nodes, tuple | list), shared_ids)

@@ -1,5 +1,6 @@
 """Edges together with their opposites."""
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -10,16 +11,24 @@ _CHUNK_EDGES = 1 << 22
 _ODD_MULTIPLIER = -0x61C8864680B583EB
 
 
-def undirected(graph: Graph) -> tuple[Graph, Graph]:
-    """One edge each way between joined nodes, and a graph from the old edges to the new."""
-    nodes, edges = graph.num_nodes, graph.endpoints().long()
-    both = torch.cat([edges, edges.flip(0)], dim=1)
-    pairs, merged = (both[0] * nodes + both[1]).unique(return_inverse=True)
-    originals = torch.arange(edges.shape[1], device=edges.device).repeat(2)
-    return (
-        Graph(torch.stack([pairs // max(nodes, 1), pairs % max(nodes, 1)]), nodes),
-        Graph(torch.stack([originals, merged]), (edges.shape[1], pairs.shape[0])),
-    )
+def undirected(graph: Graph) -> Graph:
+    """One edge each way between joined nodes, sorted by source and then by target."""
+    keys = numpy.sort(_keys_both_ways(graph))
+    keys = keys[numpy.diff(keys, prepend=-1) != 0]
+    edges = torch.from_numpy(numpy.stack([keys >> 32, keys & 0xFFFFFFFF]))
+    return Graph(edges.to(graph.device), graph.num_nodes)
+
+
+def merging(graph: Graph) -> Graph:
+    """A graph from the edges of `graph` to the edges of `undirected(graph)` that they become."""
+    pairs, merged = numpy.unique(_keys_both_ways(graph), return_inverse=True)
+    edges = torch.from_numpy(numpy.stack([numpy.tile(numpy.arange(graph.num_edges), 2), merged]))
+    return Graph(edges.to(graph.device), (graph.num_edges, len(pairs)))
+
+
+def _keys_both_ways(graph: Graph) -> numpy.ndarray:
+    ends = graph.endpoints().numpy(force=True).astype(numpy.int64)
+    return (ends << 32 | ends[::-1]).ravel()
 
 
 def both_ways(graph: Graph) -> Graph:

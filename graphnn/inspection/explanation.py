@@ -109,6 +109,8 @@ def _route(graph: Graph, route: str, detail: str) -> tuple[str, str]:
         if is_unedited or (grids is not None and not is_masked):
             return "dense", "torch has an operator for this graph"
         return "dense", "so many edges are present that torch's operator costs less"
+    if route == "few edges":
+        return "reference", "there are so few edges that plain torch costs less than a kernel"
     how = {
         "fused": "one fused kernel",
         "edgewise": "the message runs as written, with a row per edge",

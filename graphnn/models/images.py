@@ -196,20 +196,25 @@ class _AuxiliaryHead(Module):
 
 
 def resnet18(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """A `ResNet` of 18 layers."""
     return ResNet(18, num_classes, in_channels)
 
 
 def resnet34(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """A `ResNet` of 34 layers."""
     return ResNet(34, num_classes, in_channels)
 
 
 def resnet50(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """A `ResNet` of 50 layers."""
     return ResNet(50, num_classes, in_channels)
 
 
 def resnet101(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """A `ResNet` of 101 layers."""
     return ResNet(101, num_classes, in_channels)
 
 
 def resnet152(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """A `ResNet` of 152 layers."""
     return ResNet(152, num_classes, in_channels)

@@ -72,7 +72,8 @@ class GraphLayer(torch.nn.Module):
         if is_reversed:
             graph = graph.reversed()
         if is_one_set and graph.shared_ids and graph.num_dst < num_src:
-            dst = dense(src)[..., : graph.num_dst, :]
+            count = graph.num_dst
+            dst = src[..., :count, :] if isinstance(src, Tensor) else src.first_rows(count)
         if num_src != graph.num_src or (dst is not None and dst.shape[-2] != graph.num_dst):
             rows = num_src if dst is None or dst is src else (num_src, dst.shape[-2])
             raise ValueError(f"the features have {rows} rows, which does not fit {graph}")

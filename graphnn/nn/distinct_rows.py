@@ -5,18 +5,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from graphnn.nn.linear import Linear
 from graphnn.runtime.modes import is_plain_eager
 
 _ROWWISE = (
     nn.Sequential, nn.Linear, nn.Identity, nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.SELU,
-    nn.GELU, nn.SiLU, nn.Mish, nn.Softplus, nn.Sigmoid, nn.Tanh,
+    nn.GELU, nn.SiLU, nn.Mish, nn.Softplus, nn.Sigmoid, nn.Tanh, Linear,
 )  # fmt: skip
+_MIN_ROWS = 32  # searching fewer costs more than it saves
 
 
 def is_rowwise(network: Any) -> bool:
     """Whether equal rows surely give equal results, whatever other rows come with them.
 
-    Only torch's own classes are trusted: a subclass or a hook may do anything.
+    Only these classes are trusted: a subclass or a hook may do anything.
     """
     return isinstance(network, nn.Module) and all(_is_rowwise(part) for part in network.modules())
 
@@ -36,6 +38,8 @@ def _is_rowwise(part: nn.Module) -> bool:
 def distinct_rows(x: Tensor) -> tuple[Tensor, Tensor] | None:
     """The distinct rows [R, F] of `x` [E, F] and each row's index among them, if R is small."""
     if not is_plain_eager() or x.dim() != 2 or x.numel() == 0 or x.is_meta:
+        return None
+    if x.shape[0] < _MIN_ROWS:
         return None
     if x.requires_grad and torch.is_grad_enabled():  # each row needs its own gradient
         return None

@@ -91,8 +91,9 @@ class GCN2Conv(GraphLayer):
         return self._mix(smooth(x, self.aggr), self.weight1) + self._mix(start, self.weight2)
 
     def _mix(self, h: Tensor, weight: Tensor) -> Tensor:
-        identity = torch.eye(self.channels, dtype=weight.dtype, device=weight.device)
-        return project(h, identity.lerp(weight.T, self.beta))
+        mixed = self.beta * weight.T
+        mixed.diagonal().add_(1 - self.beta)
+        return project(h, mixed)
 
 
 class APPNP(GraphLayer):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -9,6 +10,8 @@ from graphnn.graph import Graph
 from graphnn.kernels.base import Operator
 from graphnn.runtime.memory import accumulator
 from graphnn.runtime.modes import is_exporting_onnx, is_tracing
+
+_COUNTED_EDGES = 128  # on fewer, no kernel may ever need them sorted
 
 
 def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
@@ -25,8 +28,14 @@ def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
         return _degree_power(graph, power, dtype == torch.float64)
 
     def build() -> Tensor:
-        degree = graph.csr().offsets.diff() if graph.device.type == "cpu" else graph.in_degree()
-        return degree.to(dtype).pow_(power).nan_to_num_(posinf=0.0)
+        if graph.device.type != "cpu":
+            return graph.in_degree().to(dtype).pow_(power).nan_to_num_(posinf=0.0)
+        if graph.key()[0].shape[1] < _COUNTED_EDGES:
+            degree = numpy.bincount(graph.endpoints().numpy()[1], minlength=graph.num_dst)
+        else:
+            degree = numpy.diff(graph.csr().offsets.numpy())
+        powers = numpy.zeros(len(degree), "float64" if dtype == torch.float64 else "float32")
+        return torch.from_numpy(numpy.power(degree, power, out=powers, where=degree > 0))
 
     return graph.derive(("degree", power, dtype), build)
 

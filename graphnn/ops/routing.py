@@ -58,6 +58,6 @@ def use_kernels(device: torch.device) -> bool:
 
 
 def note(graph: Graph, message: Any, reduce: Any, route: str, detail: str = "") -> None:
-    """Tell `explain` of a call, by the route "dense", "fused", "traced", "edgewise" or "sweep"."""
+    """Tell `explain` of a call and its route, such as "dense", "fused" or "traced"."""
     if choice.observer is not None:
         choice.observer(graph, message, reduce, route, detail)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.kernels.edgewise import Edgewise
-from graphnn.ops import fused, layouts, messages
+from graphnn.ops import few_edges, fused, layouts, messages
 from graphnn.ops.checks import Operand, check_messages, check_rows, checked_graph
 from graphnn.ops.edge_data import EdgeData
 from graphnn.ops.layouts import each
@@ -39,6 +39,13 @@ def on_rows(
         check_rows(graph, edge, "edge", graph.num_edges, "edges")
     if choice.name == WALK and reduce in SIGNS:
         reduce = "sum"
+    if few_edges.suits(graph, message, reduce, src, dst):
+        note(shown, message, reduce, "few edges")
+        values = few_edges.send(graph, message, src, dst, edge)
+        out = few_edges.total(graph, reduce, values, plus)  # type: ignore[arg-type]
+        return (
+            fused.add(graph, _reduce(reduce, steps_on(graph), values), plus) if out is None else out
+        )
     steps = steps_on(graph)
     if steps.use_kernels:
         out = fused.propagate(graph, message, reduce, src, dst, edge, plus)

@@ -66,6 +66,12 @@ class SparseFeatures:
             (nodes, features), self.values, accumulate=True
         )
 
+    def first_rows(self, count: int) -> "SparseFeatures":
+        entries = self.graph.endpoints()
+        kept = (entries[1] < count).nonzero().squeeze(1)
+        graph = Graph(entries.index_select(1, kept), (self.graph.num_src, count))
+        return SparseFeatures(graph, self.values.index_select(0, kept))
+
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """x @ weight.T + bias: each word sends its column of `weight`."""
         if weight.dim() != 2 or weight.shape[1] != self.graph.num_src:

@@ -16,6 +16,8 @@ LISTS = {
     "other order": "Target;Source\r\n7;10\r\n300;7\r\n\r\n10;300\r\n300;10\r\n",
     "title": "Links,\n\na,b\n10,7\n7,300\n,\n300,10\n10,300\n",
     "row numbers": ",u,v\n0,10,7\n1,7,300\n2,300,10\n3,10,300\n",
+    "empty column": ",10,7\n,7,300\n,300,10\n,10,300\n",
+    "floats": "10.0,7\n7.0,300\n300.0,10\n10.0,300\n",
     "padded": "  10    7\n   7  300\n# a note\n 300   10\n  10  300\n",
 }
 

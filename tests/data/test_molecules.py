@@ -109,6 +109,7 @@ def test_tables_as_people_save_them(tmp_path, monkeypatch, form, name):
         ("smiles,y,Y,y\nC,1,2,3\n", "2 columns named 'y'"),
         ("smiles,y\n", "no molecules"),
         ("", "is empty"),
+        ("smiles,y\n" + "C,1\n" * 300 + "C\0O,2\n", "zero byte"),
     ],
 )
 def test_an_unclear_table_names_the_cause(tmp_path, text, message):

@@ -30,8 +30,12 @@ def test_segments_cover_each_edge_once_in_order(short_segments, nodes, count):
     assert (segments.tasks[0], segments.tasks[-1]) == (0, len(lengths))
 
 
-@given(num_src=st.integers(1, 9), num_dst=st.integers(1, 9), count=st.integers(0, 60))
-def test_the_cpu_sort_equals_the_one_for_other_devices(num_src, num_dst, count):
+@pytest.mark.parametrize("binned_from", [0, 10**6])
+@given(num_src=st.integers(1, 90), num_dst=st.integers(1, 90), count=st.integers(0, 300))
+def test_the_cpu_sort_equals_the_one_for_other_devices(
+    monkeypatch, binned_from, num_src, num_dst, count
+):
+    monkeypatch.setattr("graphnn.graph.csr.BINNED_EDGES", binned_from)
     g = gnn.Graph(random_edges(num_src, num_dst, count), (num_src, num_dst), shared_ids=True)
     for view in (g, g.with_self_loops(), g.with_self_loops(keep_existing=True)):
         for side in (view, view.reversed()):

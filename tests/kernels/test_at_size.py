@@ -1,5 +1,8 @@
 """Compiled kernels against the reference at sizes where hubs, races and rounding show."""
 
+import mmap
+import sys
+
 import pytest
 import torch
 from helpers import random_edges, with_gradients
@@ -22,3 +25,17 @@ def test_float32_is_accurate_and_repeats(name, route):
     for found, again, expected in zip(first, second, exact, strict=True):
         assert torch.equal(found, again)
         assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs memory that is committed lazily")
+def test_positions_past_2_to_the_31():
+    rows, width = 2**25 + 9, 64
+    memory = mmap.mmap(-1, rows * width * 2)  # only the pages that are touched exist
+    x = torch.frombuffer(memory, dtype=torch.bfloat16).view(rows, width)
+    x[-2], x[-1] = 3, torch.arange(width)
+    graph = gnn.Graph([[rows - 2, rows - 1], [0, 0]], (rows, 1))
+    with gnn.backend("sparse"):
+        assert gnn.propagate(graph, src=x)[0].tolist() == [*range(3, width + 3)]
+        assert gnn.propagate(graph, reduce="max", src=x)[0, 2:5].tolist() == [3, 3, 4]
+        dots = gnn.map_edges(graph, gnn.messages.dot, src=x, dst=x.new_ones(1, width))
+        assert dots.tolist() == [192, 2016]

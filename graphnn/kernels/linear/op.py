@@ -1,5 +1,6 @@
 """A linear map over many rows on the CPU."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,9 +13,6 @@ from graphnn.runtime.modes import has_memory, is_plain_eager
 
 MIN_ELEMENTS = 1 << 17  # below this, torch's lower cost per call wins
 MIN_ROWS = 512
-
-# Our blocks are sized for AVX2. Elsewhere, and for wide weights, torch's library multiplies.
-_HAS_KERNELS = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 def linear(
@@ -47,7 +45,16 @@ def _are_readable(a: Tensor, b: Tensor) -> bool:
 
 
 def _suits_kernels(dtype: torch.dtype, *widths: int) -> bool:
-    return _HAS_KERNELS and dtype == torch.float32 and 0 < min(widths) < 256 and max(widths) <= 512
+    return dtype == torch.float32 and 0 < min(widths) < 256 and max(widths) <= 512 and _pays()
+
+
+@cache
+def _pays() -> bool:
+    """Our blocks are sized for AVX2. With AVX-512 they still beat torch's library on AMD."""
+    from llvmlite.binding import get_host_cpu_features
+
+    kind = torch.backends.cpu.get_cpu_capability()
+    return kind == "AVX2" or (kind == "AVX512" and get_host_cpu_features().get("sse4a", False))
 
 
 def _dense(tensor: Tensor | None) -> Tensor | None:

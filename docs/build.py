@@ -1,0 +1,129 @@
+"""Writes the API reference from the docstrings, and the README's picture: `make docs`."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import graphnn as gnn
+
+FOLDER = Path(__file__).parent
+MODULES = {
+    "gnn": gnn,
+    "gnn.messages": gnn.messages,
+    "gnn.nn": gnn.nn,
+    "gnn.models": gnn.models,
+    "gnn.data": gnn.data,
+}
+# These are public so that graphnn's operators can reach them, and are not for users.
+INTERNAL = {
+    "trusting",
+    "endpoints",
+    "relation_ids",
+    "csr",
+    "segments",
+    "incidence",
+    "lookup",
+    "loops",
+    "key",
+    "is_traced",
+    "of",
+    "forward",
+    "extra_repr",
+    "reset_parameters",
+    "make_layer",
+    "get_extra_state",
+    "set_extra_state",
+    "places",
+    "sites_at",
+    "finer",
+    "resampled",
+    "related",
+    "measurements",
+}
+
+
+def is_ours(thing: Any) -> bool:
+    return (getattr(thing, "__module__", None) or "").startswith("graphnn")
+
+
+def signature(function: Any) -> str:
+    """Names and defaults. The docstrings give the types and shapes."""
+    found = inspect.signature(function)
+    plain = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
+    text = str(inspect.Signature(plain))
+    return re.sub(r"<(?:class '|function |built-in method )(?:\w+\.)*(\w+)[^>]*>", r"\1", text)
+
+
+def markdown(docstring: str) -> str:
+    """Arguments become lists, and the underscores and stars of equations stay as they are."""
+    paragraphs = []
+    for paragraph in inspect.cleandoc(docstring).split("\n\n"):
+        head, _, rest = paragraph.partition("\n")
+        if head in ("Args:", "Attributes:", "Returns:"):
+            items = re.split(r"\n(?=    \S)", rest)
+            lines = (re.sub(r"^([\w, ]+):", r"`\1`:", " ".join(item.split())) for item in items)
+            paragraph = f"{head}\n\n" + "\n".join(f"- {line}" for line in lines)
+        if not paragraph.startswith("    "):
+            paragraph = re.sub(r"(`[^`]*`)|([*_<])", lambda m: m[1] or f"\\{m[2]}", paragraph)
+        paragraphs.append(paragraph)
+    return "\n\n".join(paragraphs)
+
+
+def class_entry(kind: type) -> Iterator[str]:
+    bases = [base for base in kind.__mro__ if is_ours(base)]
+    yield markdown(next(base.__doc__ for base in bases if base.__doc__))
+    lines = []
+    for name, member in vars(kind).items():
+        function = member.fget if isinstance(member, property) else getattr(kind, name, None)
+        if (
+            name[0] != "_"
+            and name not in INTERNAL
+            and inspect.isfunction(function)
+            and is_ours(function)
+        ):
+            call = "" if isinstance(member, property) else signature(function)
+            summary = " ".join(markdown(function.__doc__ or "").split())
+            lines.append(f"- `{name}{call}`" + f": {summary}" * bool(summary))
+    yield from ["\n".join(lines)] * bool(lines)
+
+
+def reference() -> str:
+    parts = ["# API reference", "`make docs` writes this page from the docstrings."]
+    for prefix, module in MODULES.items():
+        parts.append(f"## {prefix}")
+        for name in sorted(module.__all__, key=str.lower):
+            thing = getattr(module, name)
+            if inspect.ismodule(thing):
+                continue
+            maker = (
+                thing.__init__ if inspect.isclass(thing) and not issubclass(thing, tuple) else thing
+            )
+            usage = [f"{prefix}.{name}{signature(maker)}"]
+            if hasattr(thing, "forward"):
+                usage.append(f"forward{signature(thing.forward)}")
+            parts += [f"### {name}", "```\n{}\n```".format("\n".join(usage))]
+            parts += class_entry(thing) if inspect.isclass(thing) else [markdown(thing.__doc__)]
+    return "\n\n".join(parts) + "\n"
+
+
+def picture() -> None:
+    from matplotlib import pyplot
+
+    graphs = {
+        "an MLP": gnn.complete_bipartite(4, 3),
+        "a CNN": gnn.Grid(6).window(3, padding=1),
+        "an RNN": gnn.chain(4),
+        "a Transformer": gnn.complete(5),
+        "a GNN": "Cn1cnc2c1c(=O)n(C)c(=O)n2C",
+    }
+    figure, axes = pyplot.subplots(1, 5, figsize=(11, 2.3), layout="constrained")
+    for ax, (title, graph) in zip(axes, graphs.items(), strict=True):
+        gnn.draw(graph, title=title, ax=ax)
+    figure.savefig(FOLDER / "graphs.png", dpi=110)
+
+
+if __name__ == "__main__":
+    (FOLDER / "api.md").write_text(reference())
+    picture()

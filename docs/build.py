@@ -40,7 +40,6 @@ INTERNAL = {
     "finer",
     "resampled",
     "related",
-    "measurements",
 }
 
 
@@ -115,7 +114,7 @@ def picture() -> None:
         "an MLP": gnn.complete_bipartite(4, 3),
         "a CNN": gnn.Grid(6).window(3, padding=1),
         "an RNN": gnn.chain(4),
-        "a Transformer": gnn.complete(5),
+        "a Transformer": gnn.complete(6),
         "a GNN": "Cn1cnc2c1c(=O)n(C)c(=O)n2C",
     }
     figure, axes = pyplot.subplots(1, 5, figsize=(11, 2.3), layout="constrained")

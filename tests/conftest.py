@@ -20,6 +20,9 @@ if not HAS_GPU:
 import graphnn as gnn  # noqa: E402
 from graphnn.graph import csr  # noqa: E402
 from graphnn.kernels import devices  # noqa: E402
+from graphnn.ops import few_edges  # noqa: E402
+
+FEW_EDGES = few_edges.MAX_EDGES
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=12,
@@ -33,6 +36,17 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _kernels_on_tiny_graphs(monkeypatch):
+    """Most tests have few edges, and are meant for the kernels."""
+    monkeypatch.setattr(few_edges, "MAX_EDGES", 0)
+
+
+@pytest.fixture
+def default_routes(_kernels_on_tiny_graphs, monkeypatch):
+    monkeypatch.setattr(few_edges, "MAX_EDGES", FEW_EDGES)
+
+
 @pytest.fixture
 def short_segments(monkeypatch):
     """Makes hubs of small graphs, and several CPU tasks of them."""
@@ -40,8 +54,8 @@ def short_segments(monkeypatch):
     monkeypatch.setattr(csr, "TASK_COST", 32)
 
 
-@pytest.fixture(params=["reference", "numba", "triton"])
-def route(request, monkeypatch):
+@pytest.fixture(params=["reference", "numba", "triton", "auto"])
+def route(request, monkeypatch, default_routes):
     """Runs the test on each route. Triton runs on the GPU, or else in its interpreter."""
     on_gpu = request.param == "triton" and HAS_GPU
     if request.param == "triton" and not on_gpu:
@@ -49,7 +63,7 @@ def route(request, monkeypatch):
             pytest.skip("Triton is not installed")
         monkeypatch.setitem(devices.VERSIONS, "cpu", "cuda")
     torch.set_default_device("cuda" if on_gpu else None)
-    with gnn.backend("reference" if request.param == "reference" else "sparse"):
+    with gnn.backend("sparse" if request.param in ("numba", "triton") else request.param):
         yield request.param
     torch.set_default_device(None)
 

@@ -57,9 +57,10 @@ def test_pygs_batches_give_a_row_per_graph(name):
 
 @pytest.mark.parametrize("name", [*OF_NODES, *OF_GRAPHS])
 def test_export_serves_other_sizes(name):
-    model, other = (OF_NODES | OF_GRAPHS)[name]().eval(), inputs(name, 9, 3, 12)
+    model = (OF_NODES | OF_GRAPHS)[name]().eval()
     program = torch.export.export(model, inputs(name, 5, 6), dynamic_shapes=free_sizes(name))
-    assert_close(program.module()(*other), model(*other))
+    for other in (inputs(name, 9, 3, 12), inputs(name, 8), inputs(name, 1, 1)):
+        assert_close(program.module()(*other), model(*other))
 
 
 @pytest.mark.parametrize("name", ["GCN", "GraphNetwork"])

@@ -294,7 +294,8 @@ def test_forked_workers(large):
 
 SUM = """
 import torch, graphnn
-print(graphnn.propagate(torch.tensor([[0, 1], [1, 1]]), src=torch.ones(2))[1].item())
+with graphnn.backend("sparse"):
+    print(graphnn.propagate(torch.tensor([[0, 1], [1, 1]]), src=torch.ones(2))[1].item())
 """
 
 
@@ -324,7 +325,7 @@ def test_later_processes_load_kernels_from_disk(tmp_path):
 
 
 def test_import_loads_nothing_heavy():
-    heavy = "numba triton torch_geometric scipy networkx torch._dynamo"
+    heavy = "numba triton torch_geometric scipy networkx torch._dynamo pandas rdkit matplotlib sklearn"
     assert (
         run_python("-c", f"import sys, graphnn; print(set({heavy.split()}) & set(sys.modules))")
         == "set()\n"

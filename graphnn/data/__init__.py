@@ -1,14 +1,14 @@
 """Graphs with their features and labels: readers, named data sets, splits and loaders."""
 
 from graphnn.data.graph_data import GraphData
-from graphnn.data.graph_files import read_graph
 from graphnn.data.graph_loader import GraphLoader
 from graphnn.data.graph_set import GraphBatch, GraphSet
 from graphnn.data.links import non_edges, split_links
-from graphnn.data.molecule_files import read_molecules
 from graphnn.data.molecules import Molecules
 from graphnn.data.named import load
 from graphnn.data.neighbor_loader import LinkLoader, Neighborhood, NeighborLoader
+from graphnn.data.readers.graph_files import read_graph
+from graphnn.data.readers.molecule_files import read_molecules
 from graphnn.data.splits import group_split, random_split
 from graphnn.data.stored import open_graph, save_graph
 from graphnn.data.task import Task

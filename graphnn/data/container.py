@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphnn.data.tables import PathLike
+from graphnn.data.readers.tables import PathLike
 
 VERSION = 1
 

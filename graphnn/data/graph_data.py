@@ -64,7 +64,7 @@ class GraphData:
 
     @property
     def num_features(self) -> int:
-        return 0 if self.x is None else self.x.shape[-1]
+        return 0 if self.x is None else self.x.shape[1:].numel()
 
     @property
     def num_classes(self) -> int:

@@ -47,11 +47,11 @@ class GraphSet:
         edge_attr: Tensor | None = None, edge_weight: Tensor | None = None,
         *, target_names: Sequence[str] | None = None, class_names: Sequence[str] | None = None,
     ) -> None:  # fmt: skip
-        self._members, self._features = Members(graph), {}
+        self._members, self.stored = Members(graph), {}
         for name, rows in zip(_FEATURES, (x, edge_attr, edge_weight), strict=True):
             if rows is not None:
                 _check_rows(rows, name, graph.num_nodes if name == "x" else graph.num_edges)
-                self._features[name] = rows.detach().cpu().to_dense().contiguous()
+                self.stored[name] = rows.detach().cpu().to_dense().contiguous()
         if y is not None:
             _check_rows(y, "y", graph.num_graphs)
         self.y, self.target_names, self.class_names = y, target_names, class_names
@@ -104,11 +104,6 @@ class GraphSet:
     def num_edge_features(self) -> int:
         return self._width("edge_attr")
 
-    def measurements(self, name: str) -> Tensor | None:
-        """All rows of "x", "edge_attr" or "edge_weight", unless they are absent or only flags."""
-        values = self._features.get(name)
-        return None if values is None or values.dtype == torch.bool else values
-
     def batch(self, rows: numpy.ndarray) -> GraphBatch:
         """The graphs with these row numbers, joined."""
         graph, nodes, edges = self._members.take(rows)
@@ -144,22 +139,22 @@ class GraphSet:
         graph, nodes, edges = self._members.take(rows)
         part = copy(self)
         part._members, part.y = Members(graph), None if self.y is None else self.y[nodes.ids]
-        part._features = {
+        part.stored = {
             name: (nodes if name == "x" else edges).copy(values, values.dtype)
-            for name, values in self._features.items()
+            for name, values in self.stored.items()
         }
         return part
 
     def _copy(self, name: str, ranges: Ranges) -> Tensor | None:
-        values = self._features.get(name)
+        values = self.stored.get(name)
         return None if values is None else ranges.copy(values, _shown_as(values))
 
     def _whole(self, name: str) -> Tensor | None:
-        values = self._features.get(name)
+        values = self.stored.get(name)
         return None if values is None else values.detach().to(_shown_as(values))
 
     def _width(self, name: str) -> int:
-        return self._features[name].shape[1:].numel() if name in self._features else 0
+        return self.stored[name].shape[1:].numel() if name in self.stored else 0
 
 
 def _shown_as(values: Tensor) -> torch.dtype:

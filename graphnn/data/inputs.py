@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from graphnn.data.graph_data import GraphData
-from graphnn.data.task import Task, plain_ids
+from graphnn.data.graph_set import GraphSet
+from graphnn.data.task import Data, Task, plain_ids
 from graphnn.graph import Graph
 from graphnn.graph.members import Ranges
 from graphnn.ops.sparse_features import Features, SparseFeatures, sparse_if_faster
@@ -16,34 +17,27 @@ _LARGEST_SCANNED = 1 << 28  # numbers; finding the non-zeros of more would fill 
 class NodeInputs:
     """The features of `data`, in the columns of `task`. A node without any is its own feature."""
 
-    def __init__(
-        self, task: Task, data: GraphData, dtype: torch.dtype, may_be_sparse: bool
-    ) -> None:
-        self.dtype = dtype
+    def __init__(self, task: Task, data: GraphData, may_be_sparse: bool) -> None:
         self.x: Features
         if task.node_ids is not None:
             known = _positions(task.node_ids, data)
             entries = torch.stack([known, torch.arange(len(known))])
-            self.x = SparseFeatures(
-                Graph(entries, (task.num_features, len(known))), torch.ones(len(known))
-            )
+            graph = Graph(entries, (task.num_features, len(known)))
+            self.x = SparseFeatures(graph, torch.ones(len(known)))
         else:
             x = _aligned(task, data)
             self.x = compact(x) if may_be_sparse else x
 
-    def whole(self) -> Features:
-        return self.x.to(self.dtype)
-
     def rows(self, nodes: Tensor) -> Features:
         if isinstance(self.x, Tensor):
-            return self.x.index_select(0, nodes.to(self.x.device)).to(self.dtype)
+            return self.x.index_select(0, nodes.to(self.x.device))
         starts, words, entries = self.x.graph.csr()
         sizes = (starts[nodes + 1] - starts[nodes]).long()
         ranges = Ranges(starts, nodes.contiguous(), int(sizes.sum()))
         edges = torch.stack([ranges.copy(words, words.dtype), torch.repeat_interleave(sizes).int()])
         values = self.x.values.index_select(0, ranges.copy(entries, entries.dtype))
         graph = Graph.trusting(edges, self.x.shape[1], len(nodes), True, False)
-        return SparseFeatures(graph, values.to(self.dtype))
+        return SparseFeatures(graph, values)
 
 
 def compact(x: Tensor) -> Features:
@@ -58,14 +52,21 @@ def as_matrix(x: Tensor) -> Tensor:
     return x.unsqueeze(1) if x.dim() == 1 else x.flatten(1)
 
 
-def check_finite(x: Tensor | None, name: str) -> None:
-    if x is None or not x.is_floating_point():
-        return
-    rows = max(_CHUNK_NUMBERS // max(x.shape[1:].numel(), 1), 1)
-    for at, chunk in enumerate(as_matrix(x).split(rows)):
-        if not chunk.sum().isfinite() and (faults := (~chunk.isfinite()).nonzero()).numel():
-            row, column = faults[0].tolist()
-            raise ValueError(f"{name}[{at * rows + row}, {column}] is {float(chunk[row, column])}")
+def measurements(data: Data) -> dict[str, Tensor]:
+    """The features of the nodes and edges by name, less those that a `GraphSet` holds as flags."""
+    if isinstance(data, GraphSet):
+        return {name: rows for name, rows in data.stored.items() if rows.dtype != torch.bool}
+    names = ("x", "edge_attr", "edge_weight")
+    return {name: rows for name in names if (rows := getattr(data, name)) is not None}
+
+
+def check_finite(data: Data) -> None:
+    for name, values in measurements(data).items():
+        rows = max(_CHUNK_NUMBERS // max(values.shape[1:].numel(), 1), 1)
+        for at, chunk in enumerate(as_matrix(values).split(rows)):
+            if not chunk.sum().isfinite() and (faults := (~chunk.isfinite()).nonzero()).numel():
+                row, column = faults[0].tolist()
+                raise ValueError(f"{name}[{at * rows + row}, {column}] is {chunk[row, column]}")
 
 
 def _positions(known: list, data: GraphData) -> Tensor:
@@ -82,7 +83,6 @@ def _aligned(task: Task, data: GraphData) -> Tensor:
     if data.x is None:
         raise ValueError("the model was fitted to node features, but this graph has none")
     x, wanted = as_matrix(data.x), task.feature_names
-    check_finite(x, "x")
     if wanted and data.feature_names and wanted != [*data.feature_names]:
         places = {name.casefold(): at for at, name in enumerate(data.feature_names)}
         # A text column has a flag for each value in it, and another file may lack some values.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from graphnn.data import container
 from graphnn.data.graph_data import GraphData
-from graphnn.data.tables import PathLike
+from graphnn.data.readers.tables import PathLike
 from graphnn.graph import Batch, Graph
 
 _LISTS = ("node_ids", "class_names", "feature_names", "target_names")

@@ -1,6 +1,17 @@
 """A stable sort of edges in linear time, on the CPU."""
 
+import numba
+
 from graphnn.runtime.jit import Body, Kernel, Pointer
+
+
+@numba.njit(inline="always")
+def _ends(edges: Pointer, num_edges: int, by: int, edge: int) -> tuple[int, int]:
+    """An edge's row and its neighbour. Past the last edge come the new self-loops."""
+    row = other = edge - num_edges
+    if edge < num_edges:
+        row, other = edges[by * num_edges + edge], edges[(1 - by) * num_edges + edge]
+    return row, other
 
 
 @Kernel
@@ -24,12 +35,9 @@ def counting_sort() -> Body:
             offsets[row + 2] += offsets[row + 1]
         count = 0
         for edge in range(num_edges + new_loops):
-            if edge < num_edges:
-                row, other = edges[rows + edge], edges[others + edge]
-                if drops_loops and row == other:
-                    continue
-            else:
-                row = other = edge - num_edges
+            row, other = _ends(edges, num_edges, by, edge)
+            if drops_loops and row == other and edge < num_edges:
+                continue
             position = offsets[row + 1]
             offsets[row + 1] = position + 1
             neighbours[position], ids[position] = other, count
@@ -50,14 +58,11 @@ def deal_edges() -> Body:
         task: int, edges: Pointer, num_edges: int, by: int, drops_loops: int, new_loops: int,
         chunk: int, shift: int, bins: int, cursors: Pointer, first_ids: Pointer, dealt: Pointer,
     ) -> None:  # fmt: skip
-        rows, others, count = by * num_edges, (1 - by) * num_edges, first_ids[task]
+        count = first_ids[task]
         for edge in range(task * chunk, min((task + 1) * chunk, num_edges + new_loops)):
-            if edge < num_edges:
-                row, other = edges[rows + edge], edges[others + edge]
-                if drops_loops and row == other:
-                    continue
-            else:
-                row = other = edge - num_edges
+            row, other = _ends(edges, num_edges, by, edge)
+            if drops_loops and row == other and edge < num_edges:
+                continue
             cursor = task * bins + (row >> shift)
             at = 3 * cursors[cursor]
             cursors[cursor] += 1

@@ -77,7 +77,8 @@ class Sampler:
         from graphnn.graph.sampling_kernels import TASK_NODES, count_draws, draw_edges
 
         count, ids = len(nodes), torch.from_numpy(nodes)
-        offsets, limit = numpy.empty(count + 1, numpy.int64), min(fanout % 2**62, MAX_SIZE)
+        offsets = numpy.empty(count + 1, numpy.int64)
+        limit = fanout if 0 <= fanout < MAX_SIZE else MAX_SIZE
         count_draws((), 1, ids, count, self._starts, limit, torch.from_numpy(offsets))
         total = as_count(offsets[-1], "edges")
         offsets, (edges, places) = offsets.astype(numpy.int32), _room(total)

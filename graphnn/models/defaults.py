@@ -10,7 +10,7 @@ from torch.nn import Module
 from graphnn.data.coercion import as_data
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
-from graphnn.data.inputs import as_matrix, check_finite, compact
+from graphnn.data.inputs import as_matrix, check_finite, compact, measurements
 from graphnn.data.task import Task
 from graphnn.graph.pairing import is_symmetric
 from graphnn.models.committees import Choice, Ensemble
@@ -31,6 +31,7 @@ def for_data(data: Any, *, ensemble: int = 1, seed: int = 0) -> Module:
         seed: fixes the initial weights. torch's own generator is left as it was.
     """
     data = as_data(data)
+    check_finite(data)
     task = Task.of(data)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -40,15 +41,16 @@ def for_data(data: Any, *, ensemble: int = 1, seed: int = 0) -> Module:
 
 
 def _for_graphs(data: GraphSet, task: Task) -> Callable[[], Module]:
+    measured = measurements(data)
+
     def build() -> Module:
         model = GraphNetwork(
             task.num_features, out_channels=task.num_outputs, edge_dim=data.num_edge_features,
             typical_size=max(data.graph.num_nodes / len(data), 1),
         )  # fmt: skip
         for name, scaling in (("x", model.scaling), ("edge_attr", model.edge_scaling)):
-            if (values := data.measurements(name)) is not None:
-                check_finite(values, name)
-                scaling.adapt(as_matrix(values))
+            if name in measured:
+                scaling.adapt(as_matrix(measured[name]))
         return model
 
     return build
@@ -56,7 +58,6 @@ def _for_graphs(data: GraphSet, task: Task) -> Callable[[], Module]:
 
 def _for_nodes(data: GraphData, task: Task) -> Callable[[], Module]:
     x = None if data.x is None else as_matrix(data.x)
-    check_finite(x, "x")
     is_sparse = x is None or not isinstance(compact(x.cpu()), Tensor)
     weights, two_way = data.edge_weight, not is_symmetric(data.graph)
     is_weighted = weights is not None and bool((weights >= 0).all())

@@ -76,7 +76,8 @@ def check_plus(graph: Graph, plus: Tensor, shape: tuple[int, ...]) -> None:
     if not isinstance(plus, Tensor) or plus.layout != torch.strided:
         raise TypeError(f"plus must be a dense tensor, not {type(plus).__name__}")
     check_device(graph, plus, "plus")
-    if plus.shape != shape and plus.shape != shape[1:]:
+    # Comparing rows with a width would tie an exported program to their being unequal.
+    if plus.shape != (shape if plus.dim() == len(shape) else shape[1:]):
         raise ValueError(
             f"plus must have shape {list(shape)} or {list(shape[1:])}, not {list(plus.shape)}"
         )

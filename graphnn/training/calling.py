@@ -47,6 +47,7 @@ class Caller:
         self.takes_graph = len(self._by_place) > 1
         self.takes_data = self._by_place in (["data"], ["batch"])
         self.takes_sparse_features = getattr(inner, "takes_sparse_features", False)
+        self._embeds = any(isinstance(part, torch.nn.Embedding) for part in inner.modules())
         self._is_ours = type(inner).forward.__module__.startswith("graphnn.")
         self._takes_raw_edges = not self._is_ours and (
             "edge_index" in parameters or any(map(is_pyg_layer, inner.modules()))
@@ -86,17 +87,21 @@ class Caller:
         x, graph, *edge_data = inputs
         is_sampled = isinstance(graph, list)  # each block will fetch its own edges' data
         weight, attributes = (
-            rows.to(rows.device if is_sampled else self.device, self.dtype)
+            self._cast(rows).to(rows.device if is_sampled else self.device)
             if rows is not None and self.takes(name)
             else None
             for name, rows in zip(_EDGE_DATA, edge_data, strict=True)
         )
         return Inputs(
-            (x if self.takes_sparse_features else dense(x)).to(self.device, self.dtype),
+            self._cast(x if self.takes_sparse_features else dense(x)).to(self.device),
             [block.to(self.device) for block in graph] if is_sampled else graph.to(self.device),
             weight,
             attributes,
         )
+
+    def _cast(self, features: Any) -> Any:
+        are_ids = self._embeds and features.dtype in (torch.int64, torch.int32)
+        return features if are_ids else features.to(self.dtype)
 
 
 def _first(out: Tensor | Sequence[Tensor]) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphnn.data import container
-from graphnn.data.tables import PathLike
+from graphnn.data.readers.tables import PathLike
 from graphnn.training import workers
 from graphnn.training.report import History
 

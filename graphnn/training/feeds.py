@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
-from graphnn.data.inputs import NodeInputs, as_matrix, check_finite
+from graphnn.data.inputs import NodeInputs, as_matrix
 from graphnn.data.neighbor_loader import Neighborhood
 from graphnn.graph.pairing import both_ways
 from graphnn.graph.sampling import Sampler, derived_seed
@@ -65,13 +65,9 @@ class SmallGraphs(Feed):
             raise ValueError(
                 f"the model was fitted to {task.num_features} features, not {graphs.num_features}"
             )
-        if task.featurisation not in (
-            None,
-            found := getattr(graphs, "featurisation", task.featurisation),
-        ):
+        found = getattr(graphs, "featurisation", task.featurisation)
+        if task.featurisation not in (None, found):
             raise ValueError(f"the model needs the features {task.featurisation}, not {found}")
-        for name in ("x", "edge_attr", "edge_weight"):
-            check_finite(graphs.measurements(name), name)
         self.sizes = graphs.graph.membership().in_degree()
 
     def inputs(self, rows: Tensor, seed: int = 0) -> Inputs:
@@ -96,15 +92,13 @@ class WholeGraph(Feed):
     def __init__(self, caller: Caller, data: GraphData) -> None:
         super().__init__(caller)
         self.data = data
-        self.x = NodeInputs(caller.task, data, caller.dtype, caller.takes_sparse_features)
-        check_finite(data.edge_weight, "edge_weight")
-        check_finite(data.edge_attr, "edge_attr")
+        self.features = NodeInputs(caller.task, data, caller.takes_sparse_features)
 
     @cached_property
     def whole(self) -> Inputs:
         data = self.data
         return self.caller.moved(
-            Inputs(self.x.whole(), data.graph, data.edge_weight, data.edge_attr)
+            Inputs(self.features.x, data.graph, data.edge_weight, data.edge_attr)
         )
 
     def count_steps(self, rows: int, batch_size: int) -> int:
@@ -138,7 +132,7 @@ class SampledGraph(WholeGraph):
 
     def inputs(self, rows: Tensor, seed: int) -> Inputs:
         data, sample = self.data, Neighborhood(self.sampler.blocks(rows, seed))
-        x = self.x.rows(sample.nodes)
+        x = self.features.rows(sample.nodes)
         if self.on_blocks:
             return Inputs(x, sample.blocks, None, data.edge_attr)
         graph, ids = sample.subgraph()
@@ -148,7 +142,9 @@ class SampledGraph(WholeGraph):
         if not self.on_blocks:
             return super().outputs(rows)
         edge_attr = self.data.edge_attr if self.caller.takes("edge_attr") else None
-        out = by_layer(self.caller.model, self.x.rows, self.graph, rows, edge_attr, is_shared)
+        out = by_layer(
+            self.caller.model, self.features.rows, self.graph, rows, edge_attr, is_shared
+        )
         return self.caller.task.checked(out).to(self.caller.device)
 
 

@@ -12,9 +12,9 @@ from torch.nn import Module
 
 from graphnn.data import container
 from graphnn.data.coercion import as_data
-from graphnn.data.graph_set import GraphSet
+from graphnn.data.inputs import check_finite, measurements
+from graphnn.data.readers.tables import PathLike
 from graphnn.data.splits import Split
-from graphnn.data.tables import PathLike
 from graphnn.data.task import Data, Task, labels
 from graphnn.graph.sampling import derived_seed
 from graphnn.models.committees import Choice, Committee
@@ -26,7 +26,7 @@ from graphnn.training.loop import Training
 from graphnn.training.partition import partition
 from graphnn.training.planning import feed_for, recipe_for
 from graphnn.training.prediction import by_member
-from graphnn.training.report import History, Report, Scores, averaged, scores_by_target
+from graphnn.training.report import History, Report, averaged, scores_by_target
 
 
 def fit(
@@ -55,6 +55,7 @@ def fit(
     if not isinstance(model, Module):
         raise TypeError(f"fit takes a model and then the data, not {type(model).__name__} first")
     data = as_data(data)
+    check_finite(data)
     device = next(model.parameters(), torch.empty(0)).device
     workers.join(device)
     y = labels(data).cpu()
@@ -74,27 +75,21 @@ def fit(
             return feed_for(member, task, data, fanouts, prefers_samples=workers.count() > 1)
 
         task = _probed(model, task, feed_of, parts[0])
-        run = (
-            "" if checkpoint is None else _identity(model, task, data, parts, seed, fanouts, given)
-        )
-        progress_file = Checkpoint(checkpoint, model, run)
+        run = _identity(model, task, data, parts, seed, fanouts, given) if checkpoint else ""
+        state = Checkpoint(checkpoint, model, run)
         model.fitted_task = task  # type: ignore[assignment]
-        job = _Job(feed_of, y, parts, given, seed, progress_file, progress)
+        job = _Job(feed_of, y, parts, given, seed, state, progress)
         job.train(model, type(model).__name__)
     model.eval()
 
-    def scores(rows: Tensor) -> dict[str, Scores]:
-        if not len(rows):
-            return {}
-        return scores_by_target(
-            task, by_member(model, task, data, rows, is_shared=True).mean(0), y[rows]
-        )
-
-    test, seconds = scores(parts[2]), time.perf_counter() - start
-    return Report(
-        averaged(scores(parts[1])), averaged(test), test, parts, progress_file.histories, seconds,
-        job.fanouts,
-    )  # fmt: skip
+    held_out = torch.cat(parts[1:])
+    predicted = by_member(model, task, data, held_out, is_shared=True).mean(0)
+    val, test = (
+        scores_by_target(task, guesses, y[rows])
+        for guesses, rows in zip(predicted.tensor_split([len(parts[1])]), parts[1:], strict=True)
+    )
+    seconds = time.perf_counter() - start
+    return Report(averaged(val), averaged(test), test, parts, state.histories, seconds, job.fanouts)
 
 
 class _Job:
@@ -184,12 +179,6 @@ def _leaves(model: Module) -> list[Module]:
 
 
 def _identity(model: Module, task: Task, data: Data, parts: Split, *settings: Any) -> str:
-    tensors = {"edges": data.graph.endpoints(), "y": data.y, **dict(zip("abc", parts, strict=True))}
-    for name in ("x", "edge_attr", "edge_weight"):
-        tensors[name] = (
-            data.measurements(name) if isinstance(data, GraphSet) else getattr(data, name)
-        )
-    present = {name: values for name, values in tensors.items() if values is not None}
-    return container.checksum(
-        repr(model), astuple(task), repr(settings), getattr(data, "smiles", None), present
-    )
+    tensors = {"edges": data.graph.endpoints(), "y": labels(data), "rows": torch.cat(parts)}
+    facts = repr(model), astuple(task), [*map(len, parts)], repr(settings)
+    return container.checksum(*facts, getattr(data, "smiles", None), tensors | measurements(data))

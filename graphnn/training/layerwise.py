@@ -53,8 +53,9 @@ def by_layer(
         needed.insert(0, is_needed.nonzero().squeeze(1))
 
     def run(depth: int, block: Block) -> Tensor:
-        h, block = read(block.nodes).to(weight.device), block.to(weight.device)
-        return model.layer(depth, h, block, **edge_data(block, True, None, edge_attr)).cpu()
+        h, block = read(block.nodes).to(weight.device, weight.dtype), block.to(weight.device)
+        own = {k: z.to(weight.dtype) for k, z in edge_data(block, True, None, edge_attr).items()}
+        return model.layer(depth, h, block, **own).cpu()
 
     for depth, targets in enumerate(needed):
         empty = run(depth, sampler.blocks(targets[:0], 0)[0])

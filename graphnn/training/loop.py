@@ -1,8 +1,6 @@
 """The training of one model, epoch by epoch."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -13,11 +11,12 @@ from graphnn.data.splits import Split
 from graphnn.data.task import is_known
 from graphnn.graph.sampling import derived_seed
 from graphnn.training import workers
+from graphnn.training.averaging import Average, copied
 from graphnn.training.checkpoints import Checkpoint, State
 from graphnn.training.feeds import Feed, Step
 from graphnn.training.report import History
 
-_EXPLODED = 1e4  # times the loss of the first step, or of 1
+_EXPLODED = 1e4  # times the loss at the start, or of 1
 
 
 @dataclass(frozen=True)
@@ -59,28 +58,23 @@ class Training:
             weight_decay=recipe.weight_decay, decoupled_weight_decay=recipe.is_annealed,
             fused=self.caller.device.type in ("cpu", "cuda"),
         )  # fmt: skip
-        self.best = _copied(self.model)
-        self.average = _copied(self.model) if recipe.averaged_epochs else {}
+        self.steps = feed.count_steps(len(self.train_rows), recipe.batch_size)
+        self.best = copied(self.model)
+        self.average = Average(self.model, recipe.averaged_epochs * self.steps)
 
     def run(self, checkpoint: Checkpoint, progress: bool) -> None:
         from tqdm import tqdm
 
         self._resume(checkpoint.states)
         history, shared = self.history, workers.synchronised(self.model)
-        done, is_hidden = len(history.val_loss), not progress or workers.rank() > 0
         bar = tqdm(
-            None,
-            history.name,
-            self.recipe.epochs,
-            False,
-            unit="epoch",
-            initial=done,
-            disable=is_hidden,
-        )
+            desc=history.name, initial=len(history.val_loss), total=self.recipe.epochs,
+            unit="epoch", leave=False, disable=not progress or workers.rank() > 0,
+        )  # fmt: skip
         try:
             while not history.is_finished:
                 loss = self._train_epoch(shared)
-                with self._averaged():
+                with self.average.in_place():
                     self._record(loss, self._validate())
                 bar.set_postfix(val_loss=history.val_loss[-1], refresh=False)
                 bar.update()
@@ -92,45 +86,28 @@ class Training:
             self.model.load_state_dict(self.best)
         checkpoint.write(dict, is_forced=True)
 
-    def loss(self, step: Step, shared: Module) -> Tensor:
+    def _loss(self, step: Step, shared: Module) -> Tensor:
         """This process's part of the mean loss of the joint batch."""
         out = self.caller(step.inputs, shared)[step.chosen]
         total = self.task.total_loss(out, self.y[step.rows].to(out.device))
         return total / int(self.counts[step.joint].sum())
 
     def _train_epoch(self, shared: Module) -> float:
-        recipe, epoch, rows = self.recipe, len(self.history.val_loss), self.train_rows
-        count, seed = (
-            self.feed.count_steps(len(rows), recipe.batch_size),
-            derived_seed(self.seed, epoch),
-        )
+        recipe, epoch, losses = self.recipe, len(self.history.val_loss), []
         # Seeding each epoch spares the checkpoint the generators' states.
+        seed = derived_seed(self.seed, epoch)
         torch.manual_seed(derived_seed(seed, workers.rank()))
         shared.train()
-        losses, live = [], self.model.state_dict()
-        names = [name for name, values in self.average.items() if values.is_floating_point()]
-        averages, weights = ([state[name] for name in names] for state in (self.average, live))
-        for at, step in enumerate(self.feed.steps(rows, recipe.batch_size, seed), epoch * count):
-            self.optimizer.param_groups[0]["lr"] = recipe.rate(at, recipe.epochs * count)
+        batches = self.feed.steps(self.train_rows, recipe.batch_size, seed)
+        for at, step in enumerate(batches, epoch * self.steps):
+            self.optimizer.param_groups[0]["lr"] = recipe.rate(at, recipe.epochs * self.steps)
             self.optimizer.zero_grad()
-            loss = self.loss(step, shared)
+            loss = self._loss(step, shared)
             (loss * workers.count()).backward()  # the processes' gradients are averaged
             self.optimizer.step()
+            self.average.update(at)
             losses.append(loss.detach())
-            if averages:  # over a shorter time at first, to forget the initial weights
-                torch._foreach_lerp_(
-                    averages, weights, 1 / (1 + min(recipe.averaged_epochs * count, at / 4))
-                )
         return self._checked(workers.total(torch.stack(losses)).tolist())
-
-    @contextmanager
-    def _averaged(self) -> Iterator[None]:
-        latest = _copied(self.model) if self.average else {}
-        self.model.load_state_dict(
-            {k: v for k, v in self.average.items() if v.is_floating_point()}, strict=False
-        )
-        yield
-        self.model.load_state_dict(latest, strict=False)
 
     @torch.no_grad()
     def _validate(self) -> list[float]:
@@ -141,17 +118,15 @@ class Training:
         loss = float(self.task.total_loss(out, y) / self.counts[self.val_rows].sum())
         if not math.isfinite(loss):
             raise self._diverged(loss)
-        score = (
-            [float((out.argmax(1) != y).float().mean()), loss] if self.task.class_names else [loss]
-        )
-        return workers.from_first(score)
+        errors = [float((out.argmax(1) != y).float().mean())] if self.task.class_names else []
+        return workers.from_first([*errors, loss])
 
     def _record(self, train_loss: float, score: list[float]) -> None:
         history, epoch = self.history, len(self.history.val_loss)
         history.train_loss.append(train_loss)
         history.val_loss.append(score[-1])
         if score < history.best_score:
-            history.best_epoch, history.best_score, self.best = epoch, score, _copied(self.model)
+            history.best_epoch, history.best_score, self.best = epoch, score, copied(self.model)
         last_gain = max(history.best_epoch, history.val_loss.index(min(history.val_loss)))
         history.is_finished = (
             epoch + 1 >= self.recipe.epochs or epoch - last_gain >= self.recipe.patience
@@ -159,7 +134,8 @@ class Training:
 
     def _checked(self, losses: list[float]) -> float:
         mean = sum(losses) / len(losses)
-        if not mean <= _EXPLODED * max([*self.history.train_loss, losses[0]][0], 1):
+        first = (self.history.train_loss or losses)[0]
+        if not mean <= _EXPLODED * max(first, 1):
             raise self._diverged(mean)
         return mean
 
@@ -174,16 +150,12 @@ class Training:
         moments = self.optimizer.state_dict()["state"]
         return {
             "best": self.best,
-            "average": self.average,
+            "average": self.average.state,
             **{str(at): state for at, state in moments.items()},
         }
 
     def _resume(self, states: dict[str, State]) -> None:
         if states:
-            self.best, self.average = states.pop("best"), states.pop("average", {})
+            self.best, self.average.state = states.pop("best"), states.pop("average", {})
             moments = {int(at): states.pop(at) for at in [*states]}
             self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
-
-
-def _copied(model: Module) -> State:
-    return {name: values.clone() for name, values in model.state_dict().items()}

@@ -1,6 +1,7 @@
 """A fitted model's answers, one row per input."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
@@ -11,12 +12,15 @@ from torch.nn import Module
 
 from graphnn.data.coercion import as_data
 from graphnn.data.graph_set import GraphSet
-from graphnn.data.molecule_files import CHUNK_ROWS, molecule_tables
+from graphnn.data.inputs import check_finite
 from graphnn.data.molecules import Molecules
+from graphnn.data.readers.molecule_files import CHUNK_ROWS, molecule_tables
 from graphnn.data.task import Data, Task
 from graphnn.models.committees import Choice, Ensemble
 from graphnn.runtime.modes import keeping_modes
 from graphnn.training.planning import feed_for
+
+_FILE = re.compile(r"\.(csv|tsv|txt|smi|smiles|sdf?|mol|gz)$", re.IGNORECASE)
 
 
 def predict(model: Module, inputs: Any, *, spread: bool = False, **options: Any) -> Any:
@@ -26,7 +30,7 @@ def predict(model: Module, inputs: Any, *, spread: bool = False, **options: Any)
 
     Args:
         inputs: data of the kind that `model` was fitted to. For molecules also SMILES, RDKit
-            molecules, or a file as a `Path`. These are read a chunk at a time.
+            molecules, or the path of a file. These are read a chunk at a time.
         spread: for an `Ensemble`, also return its members' standard deviation.
         options: those of `read_molecules`, for a file.
     """
@@ -51,6 +55,7 @@ def has_spread(model: Module) -> bool:
 
 def summary(model: Module, task: Task, data: Data) -> tuple[Tensor, Tensor]:
     """The mean and the standard deviation of the members' predictions."""
+    check_finite(data)
     count = len(data) if isinstance(data, GraphSet) else data.graph.num_dst
     rows = torch.arange(count, device="cpu")[getattr(data, "is_valid", slice(None))]
     found = by_member(model, task, data, rows)
@@ -72,13 +77,13 @@ def by_member(
 
 def chunks(task: Task, inputs: Any, **options: Any) -> Iterator[Data]:
     """`inputs` as data, in one piece at least."""
-    is_file = isinstance(inputs, os.PathLike) or (
-        isinstance(inputs, str) and os.path.isfile(inputs)
-    )
+    is_file = isinstance(inputs, os.PathLike) or (isinstance(inputs, str) and _FILE.search(inputs))
     if is_file and task.featurisation:
         for table, column in molecule_tables(inputs, **options):
             yield Molecules(table.iloc[:, column], table=table)
         return
+    if is_file:
+        raise TypeError("only molecules are read from a path; pass graphnn.data.read_graph(...)")
     if options:
         raise TypeError(f"{sorted(options)} are options for a file of molecules")
     if isinstance(inputs, GraphSet) or task.level == "node" or _is_one_graph(inputs):

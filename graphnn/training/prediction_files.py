@@ -11,7 +11,7 @@ from torch.nn import Module
 from graphnn.data.container import replacing
 from graphnn.data.graph_data import GraphData
 from graphnn.data.molecules import Molecules
-from graphnn.data.tables import PathLike, suffix_of
+from graphnn.data.readers.tables import PathLike, suffix_of
 from graphnn.data.task import Data, Task, plain_ids
 from graphnn.training.prediction import chunks, has_spread, summary, task_of
 
@@ -29,14 +29,6 @@ def write_predictions(model: Module, inputs: Any, path: PathLike, **options: Any
     would run as a formula gets a leading apostrophe. The memory does not grow with a file's length.
     """
     task, target, count = task_of(model), Path(path).expanduser(), 0
-    if isinstance(inputs, str) and suffix_of(Path(inputs)) in (
-        ".csv",
-        ".tsv",
-        ".smi",
-        ".sdf",
-        ".txt",
-    ):
-        inputs = Path(inputs)
     opener: Any = gzip.open if target.suffix.lower() == ".gz" else open
     separator, columns = "\t" if suffix_of(target) == ".tsv" else ",", None
     with replacing(target) as partial, opener(partial, "wt", encoding="utf-8", newline="") as file:

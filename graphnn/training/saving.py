@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from torch.nn import Module
 
 from graphnn import models
 from graphnn.data import container
-from graphnn.data.tables import PathLike
+from graphnn.data.readers.tables import PathLike
 from graphnn.data.task import Task
 from graphnn.models.base import Model
 
@@ -19,6 +21,7 @@ _CLASSES = {
     name: c for name, c in vars(models).items() if isinstance(c, type) and issubclass(c, Model)
 }
 _ACTIVATIONS = {name: getattr(torch.nn, name) for name in torch.nn.modules.activation.__all__}
+_SPARE_NUMBERS = 10_000
 
 
 def save(model: Module, path: PathLike) -> None:
@@ -45,7 +48,8 @@ def load(path: PathLike, into: Module | None = None) -> Any:
     try:
         if into is None and description["config"] is None:
             raise ValueError(f"build its {description['class']} again, and pass that as into=")
-        model = _built(description["config"]) if into is None else into
+        with _limited_to(sum(values.numel() + 1 for values in state.values())):
+            model = _built(description["config"]) if into is None else into
         if into is None:
             state = {name: values.clone() for name, values in state.items()}
         _check_shapes(model, state)
@@ -109,6 +113,21 @@ def _built(config: Any) -> Any:
     kwargs = {name: _built(option) for name, option in config["kwargs"].items()}
     with torch.random.fork_rng(devices=[]):
         return _CLASSES[config["model"]](*_built(config["args"]), **kwargs)
+
+
+@contextmanager
+def _limited_to(numbers: int) -> Iterator[None]:
+    """Stops a small file from describing a model that would fill the memory."""
+    thread, left = get_ident(), [4 * numbers + _SPARE_NUMBERS]
+
+    def count(module: Module, name: str, weight: Tensor) -> None:
+        if get_ident() == thread and not torch.nn.parameter.is_lazy(weight):
+            left[0] -= weight.numel() + 1
+            if left[0] < 0:
+                raise ValueError("it describes a far larger model than it has weights for")
+
+    with torch.nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
 
 
 def _check_shapes(model: Module, state: dict[str, Tensor]) -> None:

@@ -92,7 +92,9 @@ def node_colors(ax: Axes, values: ndarray, class_names: Sequence[str] | None = N
 
 def dots(ax: Axes, points: ndarray, fill: Any, size: float) -> None:
     x, y = points.T
-    ax.scatter(x, y, s=size**2, c=fill, edgecolors="#555555", linewidths=0.5, zorder=3)
+    ax.scatter(
+        x, y, s=size**2, c=fill, edgecolors="#555555", linewidths=0.5, zorder=3, clip_on=False
+    )
 
 
 def write_on_dot(ax: Axes, point: ndarray, text: str, fill: Any, size: float) -> None:
@@ -187,7 +189,7 @@ def _draw_edges(
 
 def _frame(ax: Axes, scene: Scene) -> None:
     ax.set_axis_off()
-    ax.margins(0.08)
+    ax.margins(0.08, 0.14 if (scene.lines[0] == scene.lines[1]).any() else 0.08)  # room for loops
     if scene.is_to_scale:
         ax.set_aspect("equal", adjustable="datalim")
     ax.autoscale_view()

@@ -12,7 +12,8 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.io import read_tu_data
 
 import graphnn as gnn
-from graphnn.data import GraphLoader, GraphSet, moleculenet, tu
+from graphnn.data import GraphLoader, GraphSet
+from graphnn.data.named import moleculenet, tu
 
 
 def small_graph(nodes):

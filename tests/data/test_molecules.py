@@ -7,7 +7,8 @@ import torch
 from torch.testing import assert_close
 
 import graphnn as gnn
-from graphnn.data import Molecules, molecule_files, molecules, read_molecules
+from graphnn.data import Molecules, molecules, read_molecules
+from graphnn.data.readers import molecule_files
 
 Chem = pytest.importorskip("rdkit.Chem")
 NAN = float("nan")

@@ -9,7 +9,7 @@ import torch
 from torch_geometric.io import read_planetoid_data
 
 import graphnn as gnn
-from graphnn.data import planetoid
+from graphnn.data.named import planetoid
 
 
 @pytest.fixture

@@ -98,6 +98,41 @@ def test_a_full_fanout_gives_the_whole_graphs_result(name, monkeypatch):
     assert_close(gnn.infer_by_layer(model, x, graph, seeds, z), model(x, graph, edge_attr=z)[seeds])
 
 
+LAYERS = {
+    "GATv2Conv": (3, 2),
+    "TransformerConv": (3, 2),
+    "ResGatedGraphConv": (3, 2),
+    "CGConv": (3,),
+    "RGCNConv": (3, 2, 4),
+    "PNAConv": (3, 2, ["mean", "max"], ["amplification"], torch.ones(5)),
+    "EdgeConv": (torch.nn.Linear(6, 2),),
+    "GINEConv": (torch.nn.Linear(3, 2),),
+    "NNConv": (3, 2, torch.nn.Linear(3, 6)),
+    "GCN2Conv": (3, 0.1),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_take_a_block(name):
+    graph = gnn.Graph(random_edges(30, 30, 90), 30, relations=torch.randint(4, (90,)))
+    layer, x, z = getattr(gnn.nn, name)(*LAYERS[name]), torch.randn(30, 3), torch.randn(90, 3)
+    (((block,), *_),) = NeighborLoader(graph, [7, 0, 29], [-1])
+
+    def run(x, graph, z):
+        return layer(
+            *[x] * (1 + (name == "GCN2Conv")), graph, *[z] * (name in ("GINEConv", "NNConv"))
+        )
+
+    assert_close(run(x[block.nodes], block, z[block.edge_ids]), run(x, graph, z)[[7, 0, 29]])
+
+
+def test_sparse_features_on_a_block():
+    graph, x = gnn.Graph(random_edges(30, 30, 90), 30), torch.randn(30, 9).relu()
+    (sample,), layer = NeighborLoader(graph, [7, 0], [-1]), gnn.nn.SAGEConv(9, 2)
+    words = gnn.SparseFeatures.from_tensor(x[sample.nodes])
+    assert_close(layer(words, sample.blocks[0]), layer(x, graph)[[7, 0]])
+
+
 def test_a_sampled_gcn_layer_is_right_on_average():
     graph, seeds = stars(4000, 6)
     x, layer = torch.ones(4006, 1), gnn.nn.GCNConv(1, 1)

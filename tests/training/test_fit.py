@@ -61,7 +61,7 @@ def test_one_row_per_input(chemistry, monkeypatch):
 
 
 def test_file_to_file(chemistry, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphnn.data.molecule_files.CHUNK_ROWS", 2)
+    monkeypatch.setattr("graphnn.data.readers.molecule_files.CHUNK_ROWS", 2)
     model, source, target = chemistry[1], tmp_path / "in.csv", tmp_path / "out.csv"
     source.write_text("name;SMILES;=n\n=1+1;CCO;-1,5\n007;bad;\n\n-a;CCN;+2\n")
     with pytest.warns(UserWarning, match="line 3"):
@@ -78,6 +78,10 @@ def test_file_to_file(chemistry, tmp_path, monkeypatch):
     with pytest.warns(UserWarning), pytest.raises(ValueError, match="is the input file"):
         gnn.write_predictions(model, source, source)
     assert source.read_text().startswith("name;SMILES")
+    source.write_text("smiles\n")
+    assert gnn.predict(model, source).shape == (0, 2)
+    with pytest.raises(FileNotFoundError):
+        gnn.predict(model, "absent.csv")
 
 
 def test_an_ensemble_has_a_spread(chemistry):
@@ -176,6 +180,23 @@ def test_any_model_on_pyg_graphs(build):
     model, report = fitted(graphs, build(), epochs=40, lr=0.03)
     assert report.test["accuracy"] == 1
     assert gnn.predict(model, graphs[:4]).argmax(1).tolist() == [0, 1, 0, 1]
+
+
+def test_integer_features_reach_an_embedding():
+    data = labelled_graph("random")
+    model = torch.nn.Sequential(torch.nn.Embedding(2, 2), torch.nn.Flatten())
+    assert fitted(replace(data, x=data.y), model, lr=0.1, epochs=50)[1].test["accuracy"] == 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("fanouts", [(), (5, 5)])
+def test_fit_with_triton(fanouts, tmp_path):
+    data = labelled_graph("alike")
+    model, report = fitted(data, gnn.models.for_data(data).cuda(), epochs=30, fanouts=fanouts)
+    assert report.test["accuracy"] > 0.88
+    gnn.save(model, tmp_path / "a")
+    on_cpu = gnn.predict(gnn.load(tmp_path / "a"), data)
+    assert_close(gnn.predict(model, data), on_cpu, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["GCNII", "APPNP", "GAT"])

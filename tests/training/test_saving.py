@@ -95,6 +95,10 @@ def test_other_files_are_refused(tmp_path, monkeypatch):
     container.write(file, "model", {"config": {"model": "os.system", "args": ["true"]}}, {})
     with pytest.raises(ValueError, match=r"has no model 'os\.system'"):
         gnn.load(file)
+    huge = {"model": "GCN", "args": [3, 30_000, 100], "kwargs": {}}
+    container.write(file, "model", {"config": huge}, {})
+    with pytest.raises(ValueError, match="far larger model"):
+        gnn.load(file)
     gnn.save(model, file)
     file.write_bytes(file.read_bytes()[:-4] + b"1234")
     with pytest.raises(ValueError, match="damaged"):

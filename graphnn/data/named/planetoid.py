@@ -8,8 +8,8 @@ from typing import Any
 import numpy
 import torch
 
-from graphnn.data.downloads import find_or_download
 from graphnn.data.graph_data import GraphData
+from graphnn.data.named.downloads import find_or_download
 from graphnn.graph import Graph
 
 URL = "https://github.com/kimiyoung/planetoid/raw/master/data"

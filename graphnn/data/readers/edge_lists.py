@@ -12,8 +12,8 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.data.cells import Cells
-from graphnn.data.tables import Column, Table, folded, naming, open_bytes, suffix_of
+from graphnn.data.readers.cells import Cells
+from graphnn.data.readers.tables import Column, Table, folded, naming, open_bytes, suffix_of
 from graphnn.graph import convert
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from graphnn.data.downloads import find_or_download
-from graphnn.data.molecule_files import read_molecules, smiles_table
 from graphnn.data.molecules import Molecules
+from graphnn.data.named.downloads import find_or_download
+from graphnn.data.readers.molecule_files import read_molecules, smiles_table
 
 URL = "https://deepchemdata.s3-us-west-1.amazonaws.com/datasets"
 _TOX21 = [

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from graphnn.data import moleculenet, planetoid, tu
+from graphnn.data.named import moleculenet, planetoid, tu
 
 _SOURCES: dict[str, Any] = {
     name: source for source in (planetoid, moleculenet, tu) for name in source.NAMES

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from graphnn.data.downloads import find_or_download
 from graphnn.data.graph_set import GraphSet
+from graphnn.data.named.downloads import find_or_download
 from graphnn.graph import Batch, Graph
 
 URL = "https://www.chrsmrrs.com/graphkerneldatasets"

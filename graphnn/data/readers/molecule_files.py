@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphnn.data.cells import Cells, read_labels
 from graphnn.data.molecules import Molecules, as_smiles, featuriser
-from graphnn.data.tables import (
+from graphnn.data.readers.cells import Cells, read_labels
+from graphnn.data.readers.tables import (
     Column,
     PathLike,
     Table,

@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy
 
-from graphnn.data.cells import is_missing, is_number
+from graphnn.data.readers.cells import is_missing, is_number
 
 if TYPE_CHECKING:
     import pandas

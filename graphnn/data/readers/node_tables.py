@@ -10,9 +10,9 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.data.cells import Cells, read_labels
-from graphnn.data.edge_lists import plain_integers
-from graphnn.data.tables import Column, PathLike, Table, find_column, folded
+from graphnn.data.readers.cells import Cells, read_labels
+from graphnn.data.readers.edge_lists import plain_integers
+from graphnn.data.readers.tables import Column, PathLike, Table, find_column, folded
 
 if TYPE_CHECKING:
     import pandas

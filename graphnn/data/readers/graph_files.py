@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy
 import torch
 
-from graphnn.data.edge_lists import Edges, read_edge_list, read_matrix, read_networkx
 from graphnn.data.graph_data import GraphData
-from graphnn.data.node_tables import NodeTable, read_node_table
-from graphnn.data.tables import Column, PathLike, suffix_of
+from graphnn.data.readers.edge_lists import Edges, read_edge_list, read_matrix, read_networkx
+from graphnn.data.readers.node_tables import NodeTable, read_node_table
+from graphnn.data.readers.tables import Column, PathLike, suffix_of
 from graphnn.graph import Graph
 
 if TYPE_CHECKING:

@@ -325,7 +325,9 @@ def test_later_processes_load_kernels_from_disk(tmp_path):
 
 
 def test_import_loads_nothing_heavy():
-    heavy = "numba triton torch_geometric scipy networkx torch._dynamo pandas rdkit matplotlib sklearn"
+    heavy = (
+        "numba triton torch_geometric scipy networkx torch._dynamo pandas rdkit matplotlib sklearn"
+    )
     assert (
         run_python("-c", f"import sys, graphnn; print(set({heavy.split()}) & set(sys.modules))")
         == "set()\n"

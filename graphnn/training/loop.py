@@ -11,6 +11,7 @@ from graphnn.data.splits import Split
 from graphnn.data.task import is_known
 from graphnn.graph.sampling import derived_seed
 from graphnn.training import workers
+from graphnn.training.adam import Adam
 from graphnn.training.averaging import Average, copied
 from graphnn.training.checkpoints import Checkpoint, State
 from graphnn.training.feeds import Feed, Step
@@ -35,6 +36,8 @@ class Recipe:
         for name in ("epochs", "batch_size", "patience"):
             if not (isinstance(value := getattr(self, name), int) and value >= 1):
                 raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+        if not (self.lr > 0 and self.weight_decay >= 0):
+            raise ValueError("lr must be above 0, and weight_decay at least 0")
 
     def rate(self, step: int, steps: int) -> float:
         if not self.is_annealed:
@@ -53,11 +56,7 @@ class Training:
         self.caller, self.model, self.task = feed.caller, feed.caller.model, feed.caller.task
         self.y, (self.train_rows, self.val_rows, _) = y, split
         self.counts = is_known(y).sum(1)
-        self.optimizer = torch.optim.Adam(
-            [p for p in self.model.parameters() if p.requires_grad], recipe.lr,
-            weight_decay=recipe.weight_decay, decoupled_weight_decay=recipe.is_annealed,
-            fused=self.caller.device.type in ("cpu", "cuda"),
-        )  # fmt: skip
+        self.adam = Adam(self.model, recipe.weight_decay, is_decoupled=recipe.is_annealed)
         self.steps = feed.count_steps(len(self.train_rows), recipe.batch_size)
         self.best = copied(self.model)
         self.average = Average(self.model, recipe.averaged_epochs * self.steps)
@@ -97,14 +96,12 @@ class Training:
         # Seeding each epoch spares the checkpoint the generators' states.
         seed = derived_seed(self.seed, epoch)
         torch.manual_seed(derived_seed(seed, workers.rank()))
-        shared.train()
+        shared.train().zero_grad()
         batches = self.feed.steps(self.train_rows, recipe.batch_size, seed)
         for at, step in enumerate(batches, epoch * self.steps):
-            self.optimizer.param_groups[0]["lr"] = recipe.rate(at, recipe.epochs * self.steps)
-            self.optimizer.zero_grad()
             loss = self._loss(step, shared)
             (loss * workers.count()).backward()  # the processes' gradients are averaged
-            self.optimizer.step()
+            self.adam.step(recipe.rate(at, recipe.epochs * self.steps))
             self.average.update(at)
             losses.append(loss.detach())
         return self._checked(workers.total(torch.stack(losses)).tolist())
@@ -147,15 +144,11 @@ class Training:
         )
 
     def _states(self) -> dict[str, State]:
-        moments = self.optimizer.state_dict()["state"]
-        return {
-            "best": self.best,
-            "average": self.average.state,
-            **{str(at): state for at, state in moments.items()},
-        }
+        return {"best": self.best, "average": self.average.state, "adam": self.adam.state}
 
-    def _resume(self, states: dict[str, State]) -> None:
-        if states:
-            self.best, self.average.state = states.pop("best"), states.pop("average", {})
-            moments = {int(at): states.pop(at) for at in [*states]}
-            self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+    def _resume(self, saved: dict[str, State]) -> None:
+        own = self._states()
+        while saved:  # they belong to this model alone, not to the members after it
+            part, state = saved.popitem()
+            for name, values in state.items():
+                own[part][name].copy_(values)

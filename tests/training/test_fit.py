@@ -1,5 +1,6 @@
 """Fitting and predicting, on tasks that are made up so that their answers are known."""
 
+import copy
 import csv
 from dataclasses import replace
 
@@ -146,6 +147,21 @@ def test_the_best_epoch_is_restored_and_test_labels_are_never_used():
     data.y[report.split[2]] = 0
     fitted(data, two, epochs=5)
     assert torch.equal(gnn.predict(one, data), gnn.predict(two, data))
+
+
+def test_a_full_batch_follows_torchs_adam():
+    data, ours = labelled_graph("alike"), gnn.models.GCN(4, 8, 2, 2)
+    theirs, report = copy.deepcopy(ours), fitted(data, ours, epochs=40)[1]
+    optimizer, rows = (
+        torch.optim.Adam(theirs.parameters(), 0.01, weight_decay=5e-4),
+        report.split[0],
+    )
+    for _ in range(report.history.best_epoch + 1):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(theirs(data.x, data.graph)[rows], data.y[rows]).backward()
+        optimizer.step()
+    assert report.history.best_epoch > 2
+    assert_close(ours.state_dict(), theirs.state_dict())
 
 
 class WithPyg(torch.nn.Module):

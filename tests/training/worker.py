@@ -4,13 +4,14 @@ import os
 import signal
 import sys
 from itertools import count
+from unittest.mock import patch
 
 import torch
 from helpers import labelled_graph
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import graphnn as gnn
 from graphnn.training import checkpoints
+from graphnn.training.adam import Adam
 
 
 def small_graphs():
@@ -36,12 +37,13 @@ def run(folder=None, kill_at=0):
     for at, (name, (model, data, options)) in enumerate(jobs.items()):
         gradients = []
 
-        def after_step(*_, model=model, gradients=gradients):
-            gradients[:] = [weight.grad.clone() for weight in model.parameters()]
+        def watched(adam, lr, gradients=gradients, step=Adam.step):
+            gradients[:] = [weight.grad.clone() for weight in adam.weights.values()]
+            step(adam, lr)
             if next(steps) == kill_at and os.environ["RANK"] == "1":
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        with register_optimizer_step_post_hook(after_step):
+        with patch.object(Adam, "step", watched):
             checkpoint = folder and f"{folder}/checkpoint-{at}"
             report = gnn.fit(
                 model.double(), data, epochs=3, checkpoint=checkpoint, progress=False, **options

@@ -129,7 +129,8 @@ class _Bonds:
         flat = numpy.concatenate([_integers([]), *entries])
         i, j = numpy.divmod(flat, sizes.repeat(lengths)) + (sizes.cumsum() - sizes).repeat(lengths)
         # A dative bond has an order at one end only. Its other direction keeps an order of 0.
-        self._keys = numpy.union1d(i * self.num_atoms + j, j * self.num_atoms + i)
+        keys = numpy.sort(numpy.append(i * self.num_atoms + j, j * self.num_atoms + i))
+        self._keys = keys[numpy.diff(keys, prepend=-1) != 0]  # numpy.unique hashes, and is slower
         self.edges = numpy.stack(numpy.divmod(self._keys, max(self.num_atoms, 1)))
         self.orders = self.filled(i, j, numpy.concatenate([[], *orders]), both_ways=False)
 
@@ -138,8 +139,9 @@ class _Bonds:
         out = numpy.zeros(len(self._keys), values.dtype)
         for source, target in ((i, j), (j, i))[: 1 + both_ways]:
             keys = source * self.num_atoms + target
-            is_bond = numpy.isin(keys, self._keys, kind="sort") if both_ways else slice(None)
-            numpy.maximum.at(out, self._keys.searchsorted(keys[is_bond]), values[is_bond])
+            places = self._keys.searchsorted(keys)
+            is_bond = numpy.append(self._keys, -1)[places] == keys
+            numpy.maximum.at(out, places[is_bond], values[is_bond])
         return out
 
     def smallest_rings(self, rings: list[tuple[int, tuple[int, ...]]]) -> ndarray:

@@ -31,15 +31,16 @@ def copy_ranges() -> Body:
     """Joins the rows `starts[g]:starts[g + 1]` of `source`, for each `g` in `ids`."""
 
     def body(
-        task: int, ids: Pointer, count: int, starts: Pointer, width: int,
+        task: int, tasks: int, ids: Pointer, count: int, starts: Pointer, width: int,
         source: Pointer, out: Pointer,
     ) -> None:  # fmt: skip
         done = 0
-        for owner in range(count):
+        for owner in range(count * (task + 1) // tasks):
             first = starts[ids[owner]] * width
             size = starts[ids[owner] + 1] * width - first
-            for at in range(size):
-                out[done + at] = source[first + at]
+            if owner >= count * task // tasks:
+                for at in range(size):
+                    out[done + at] = source[first + at]
             done += size
 
     return body

@@ -11,6 +11,8 @@ from graphnn.graph.checks import as_count
 from graphnn.graph.graph import Graph
 from graphnn.runtime.modes import outside_modes
 
+_TASK_NUMBERS = 1 << 15
+
 
 class Ranges(NamedTuple):
     """The rows `starts[g]:starts[g + 1]` of each member `g` in `ids`, which are `total` in all."""
@@ -25,11 +27,14 @@ class Ranges(NamedTuple):
 
         out = torch.empty((self.total, *rows.shape[1:]), dtype=dtype, device="cpu")
         if count := out.numel():
-            width, target = count // self.total, out
+            width, source, target = count // self.total, rows, out
             if dtype == rows.dtype:
-                width, target = width * rows.itemsize, out.view(-1).view(torch.uint8)
-            source = rows.view(-1).view(torch.uint8)
-            copy_ranges((), 1, self.ids, self.ids.shape[0], self.starts, width, source, target)
+                width *= rows.itemsize
+                source, target = (t.view(-1).view(torch.uint8) for t in (rows, out))
+            tasks = min(count // _TASK_NUMBERS + 1, torch.get_num_threads())
+            copy_ranges(
+                (), tasks, tasks, self.ids, self.ids.shape[0], self.starts, width, source, target
+            )
         return out
 
 
@@ -46,7 +51,7 @@ class Members:
         ids = numpy.arange(batch.num_graphs + 1)
         self.batch = batch
         self._starts = numpy.stack([owners.searchsorted(ids), targets.searchsorted(ids)])
-        self._sizes = numpy.ascontiguousarray(numpy.diff(self._starts).T)
+        self._sizes = numpy.diff(self._starts)
         self._node_starts, self._edge_starts = map(torch.from_numpy, self._starts)
 
     def take(self, members: numpy.ndarray) -> tuple[Batch, Ranges, Ranges]:
@@ -54,11 +59,14 @@ class Members:
         from graphnn.graph.member_kernels import renumber
 
         count = len(members)
-        if count and not 0 <= members.min() <= members.max() < len(self._sizes):
-            raise IndexError(f"there are {len(self._sizes)} graphs, so an index is out of range")
-        num_nodes, num_edges = self._sizes.take(members, axis=0).sum(0).tolist()
+        members = members.astype(numpy.int64)
+        if count and members.view(numpy.uint64).max() >= self._sizes.shape[1]:
+            raise IndexError(
+                f"there are {self._sizes.shape[1]} graphs, so an index is out of range"
+            )
+        num_nodes, num_edges = self._sizes.take(members, axis=1).sum(1).tolist()
         with outside_modes():
-            ids = torch.from_numpy(members.astype(numpy.int64))
+            ids = torch.from_numpy(members)
             edges = torch.from_numpy(numpy.empty((2, as_count(num_edges, "edges")), numpy.int32))
             owners = torch.from_numpy(numpy.empty((2, as_count(num_nodes, "nodes")), numpy.int32))
             old = self.batch.endpoints()

@@ -28,6 +28,7 @@ ELEMENTS = {
     torch.int32: types.int32,
     torch.uint32: types.uint32,
     torch.uint8: types.uint8,
+    torch.bool: types.uint8,
 }
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # An x86 processor without F16C would need a conversion routine that the JIT does not link.

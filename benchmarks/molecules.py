@@ -7,14 +7,15 @@ process, and gets the same file with the same split.
 import argparse
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import pandas
+import psutil
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 import graphnn as gnn
@@ -34,15 +35,18 @@ gnn.write_predictions(model, mols[split[2]], f"{folder}/test_predictions.csv")
 
 
 def run(*command: object) -> tuple[float, float]:
-    """The seconds that a command takes, and the peak MiB of its largest process."""
-    start = time.perf_counter()
+    """The seconds that a command takes, and the peak MiB of its largest process, sampled."""
+    start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen([*map(str, command)], stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
+        process = psutil.Popen([*map(str, command)], stdout=log, stderr=log)
+        while process.poll() is None:  # the system's own peak would include this process's
+            with suppress(psutil.Error):
+                peak = max(peak, *(p.memory_info().rss for p in (process, *process.children())))
+            time.sleep(0.05)
+        if process.returncode:
             log.seek(0)
             raise RuntimeError(log.read()[-3000:])
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return time.perf_counter() - start, peak / 2**20
 
 
 def split_table(name: str, seed: int) -> tuple[pandas.DataFrame, list[str]]:

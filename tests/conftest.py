@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 # For the workers that pytest starts: threads that spin while waiting would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
-PUBLIC_DATA = ("planetoid", "moleculenet", "tu", "linqs", "large")
+PUBLIC_DATA = ("planetoid", "moleculenet", "tu", "linqs")
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported

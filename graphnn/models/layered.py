@@ -15,10 +15,14 @@ class Layered(Model, ABC):
     """`edge_index` is a graph, or a block per layer. Edge data is always the whole graph's."""
 
     num_layers: int
-    takes_blocks = True
     takes_sparse_features = True
     supports_edge_weight = False
     supports_edge_attr = False
+
+    @property
+    def takes_blocks(self) -> bool:
+        """Whether its layers are all there is to it. A subclass's own `forward` may do more."""
+        return type(self).forward is Layered.forward
 
     @abstractmethod
     def layer(self, depth: int, h: Features, graph: Graph | Tensor, **edge_data: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class NodeNetwork(Layered):
             and so also suit graphs where linked nodes tend to differ.
         spread: steps of `nn.APPNP` on the result, which suit graphs where they tend to agree.
         is_weighted: whether those take `edge_weight`.
-        two_way: sends messages against the edges too.
+        two_way: sends messages against the edges too. Blocks are taken as they are.
 
     Shapes: x [N, in_channels], dense or sparse -> [N, out_channels].
     """
@@ -35,13 +35,17 @@ class NodeNetwork(Layered):
         super().__init__()
         width, self.num_layers = hidden_channels, max(hops, 1)
         self.supports_edge_weight, self.two_way = is_weighted and spread > 0, two_way
-        self.takes_blocks, self.uses_edges = not spread, bool(hops or spread)
+        self.uses_edges = bool(hops or spread)
         self.scaling = Scaling(in_channels)
         self.input_dropout, self.dropout = Dropout(input_dropout), Dropout(dropout)
         self.embed, self.head = projection(in_channels, width), projection(width, out_channels)
         self.norms = ModuleList(LayerNorm(width) for _ in range(hops))
         self.convs = ModuleList(SAGEConv(width, width) for _ in range(hops))
         self.spread = APPNP(spread, alpha=0.1) if spread else None
+
+    @property
+    def takes_blocks(self) -> bool:
+        return super().takes_blocks and self.spread is None
 
     def layer(self, depth: int, h: Any, graph: Graph | Tensor, **edge_data: Tensor) -> Tensor:
         graph, weight = as_graph(graph, h.shape[0]), edge_data.get("edge_weight")

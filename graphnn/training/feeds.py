@@ -1,7 +1,7 @@
 """The three ways that data reaches a model: small graphs, one whole graph, or samples of one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -88,7 +88,7 @@ class SmallGraphs(Feed):
         return workers.total(out) if is_shared else out
 
 
-class WholeGraph(Feed):
+class OneGraph(Feed):
     def __init__(self, caller: Caller, data: GraphData) -> None:
         super().__init__(caller)
         self.data = data
@@ -101,6 +101,11 @@ class WholeGraph(Feed):
             Inputs(self.features.x, data.graph, data.edge_weight, data.edge_attr)
         )
 
+    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
+        return self.caller(self.whole)[rows]
+
+
+class WholeGraph(OneGraph):
     def count_steps(self, rows: int, batch_size: int) -> int:
         return 1
 
@@ -111,13 +116,8 @@ class WholeGraph(Feed):
     def inputs(self, rows: Tensor, seed: int) -> Inputs:
         return self.whole
 
-    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
-        return self.caller(self.whole)[rows]
 
-
-class SampledGraph(WholeGraph):
-    count_steps, steps = Feed.count_steps, Feed.steps
-
+class SampledGraph(OneGraph):
     def __init__(self, caller: Caller, data: GraphData, fanouts: Sequence[int]) -> None:
         super().__init__(caller, data)
         model: Any = caller.model
@@ -136,7 +136,8 @@ class SampledGraph(WholeGraph):
         if self.on_blocks:
             return Inputs(x, sample.blocks, None, data.edge_attr)
         graph, ids = sample.subgraph()
-        return Inputs(x, graph, *_rows_of((data.edge_weight, data.edge_attr), ids))
+        edge_data = data.edge_weight, data.edge_attr
+        return Inputs(x, graph, *(z if z is None else z[ids] for z in edge_data))
 
     def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
         if not self.on_blocks:
@@ -146,7 +147,3 @@ class SampledGraph(WholeGraph):
             self.caller.model, self.features.rows, self.graph, rows, edge_attr, is_shared
         )
         return self.caller.task.checked(out).to(self.caller.device)
-
-
-def _rows_of(tensors: Iterable[Tensor | None], ids: Tensor) -> list[Tensor | None]:
-    return [None if values is None else values[ids] for values in tensors]

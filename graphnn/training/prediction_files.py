@@ -56,10 +56,8 @@ def _table(
     if columns is not None and columns != [*rows.columns]:  # SD records vary in their properties
         rows = rows.reindex(columns=columns)
     mean, deviation = (values.numpy() for values in summary(model, task, data))
-    names, parts = (
-        task.class_names or task.target_names,
-        [rows.apply(_as_text) if len(rows) else rows],
-    )
+    names = task.class_names or task.target_names
+    parts = [rows.apply(_as_text) if len(rows) else rows]
     if task.class_names:
         best = pandas.Series(
             numpy.array(names, object)[mean.argmax(1)], name=f"predicted_{task.target_names[0]}"

@@ -98,6 +98,15 @@ def test_a_full_fanout_gives_the_whole_graphs_result(name, monkeypatch):
     assert_close(gnn.infer_by_layer(model, x, graph, seeds, z), model(x, graph, edge_attr=z)[seeds])
 
 
+def test_a_subclass_that_does_more_is_not_run_by_layer():
+    class Doubled(gnn.models.GCN):
+        def forward(self, x, edge_index):
+            return 2 * super().forward(x, edge_index)
+
+    with pytest.raises(TypeError, match="does not run a layer at a time"):
+        gnn.infer_by_layer(Doubled(1, 1), torch.ones(2, 1), gnn.chain(2))
+
+
 LAYERS = {
     "GATv2Conv": (3, 2),
     "TransformerConv": (3, 2),

@@ -43,7 +43,7 @@ def suffix_of(path: Path) -> str:
 @contextmanager
 def naming(path: Path, *kinds: type[Exception]) -> Iterator[None]:
     """Turn a broken archive, or a parser's errors of these `kinds`, into one that names `path`."""
-    faults = (EOFError, gzip.BadGzipFile, zlib.error, *kinds)
+    faults: tuple[type[Exception], ...] = (EOFError, gzip.BadGzipFile, zlib.error, *kinds)
     try:
         yield
     except faults as error:

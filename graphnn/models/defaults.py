@@ -18,6 +18,8 @@ from graphnn.models.graph_network import GraphNetwork
 from graphnn.models.node_network import NodeNetwork
 
 _LARGEST_SPREAD = 20_000_000  # edges; ten steps reach too far to be sampled
+_FEWEST_WORDS = 8  # in a row, on average
+_MEASURED_SHARE = 0.95  # of the rows; a column that fills more is a measurement
 
 
 def for_data(data: Any, *, ensemble: int = 1, seed: int = 0) -> Module:
@@ -58,7 +60,7 @@ def _for_graphs(data: GraphSet, task: Task) -> Callable[[], Module]:
 
 def _for_nodes(data: GraphData, task: Task) -> Callable[[], Module]:
     x = None if data.x is None else as_matrix(data.x)
-    is_sparse = x is None or not isinstance(compact(x.cpu()), Tensor)
+    is_sparse = x is None or _are_words(x)
     weights, two_way = data.edge_weight, not is_symmetric(data.graph)
     is_weighted = weights is not None and bool((weights >= 0).all())
     ways: list[dict[str, Any]] = [{"hops": 2, "two_way": two_way}]
@@ -80,3 +82,11 @@ def _for_nodes(data: GraphData, task: Task) -> Callable[[], Module]:
         return Choice(members)
 
     return build
+
+
+def _are_words(x: Tensor) -> bool:
+    """A table with a column of many categories is also mostly zeros, but each entry counts."""
+    entries = compact(x.cpu())
+    if isinstance(entries, Tensor) or entries.graph.num_edges < _FEWEST_WORDS * len(x):
+        return False
+    return int(entries.graph.out_degree().max()) < _MEASURED_SHARE * len(x)

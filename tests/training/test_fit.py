@@ -105,6 +105,13 @@ def test_the_default_for_nodes_is_never_clearly_worse_than_an_mlp(links):
     assert ours > mlp + (-0.03 if links == "random" else 0.1)
 
 
+def test_a_measurement_among_many_flags_is_still_learned():
+    data = labelled_graph("random")
+    year = 2000 + 5 * data.y[:, None] + torch.randn(1000, 1)
+    x = torch.cat([year, torch.eye(200)[torch.randint(200, (1000,))]], dim=1)
+    assert fitted(replace(data, x=x), epochs=30)[1].test["accuracy"] > 0.93
+
+
 def test_nodes_without_features_are_known_by_id(tmp_path):
     data = replace(labelled_graph("alike"), x=None, class_names=["=a", "b"])
     model, report = fitted(data, epochs=50)

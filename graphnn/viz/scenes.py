@@ -50,6 +50,8 @@ def scene_of(graph: Graph, around: int | None, positions: ndarray | None) -> Sce
     shape.add_nodes_from(range(len(nodes)))
     shape.add_edges_from(lines.T[lines[0] != lines[1]].tolist())
     is_layered = shape.size() > 0 and networkx.is_directed_acyclic_graph(shape)
+    if is_layered and len(nodes) > MAX_IN_ROW:  # a list of undirected pairs is often acyclic too
+        is_layered = networkx.is_branching(shape) or networkx.is_branching(shape.reverse())
     place = _layers(shape) if is_layered else _springs(shape.to_undirected())
     points = numpy.array([place[dot] for dot in range(len(nodes))], float).reshape(-1, 2)
     return Scene(points, nodes, lines, kept, is_to_scale=not is_layered)

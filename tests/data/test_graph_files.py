@@ -60,6 +60,13 @@ def test_a_node_table(write):
     assert data.test_mask.tolist() == [False, False, True, False]
 
 
+def test_a_second_id_is_no_feature(write):
+    files = write("1,2\n"), write("id,page_id,group_id,paid,y\n1,71,5,3,a\n2,90,5,4,b\n", "n.csv")
+    with pytest.warns(UserWarning, match="'page_id'.* are not features"):
+        assert read_graph(*files, "y").feature_names == ["group_id", "paid"]
+    assert read_graph(*files, "y", features=["page_id"]).x.tolist() == [[71], [90]]
+
+
 def test_nodes_that_the_table_lacks_come_last(write):
     with pytest.warns(UserWarning, match="1 node.*'300'"):
         data = read_graph(write(LISTS["plain"]), write("id,x,y\n7,1,0.5\n10,3,1.5\n", "n.csv"), "y")

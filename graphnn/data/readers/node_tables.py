@@ -1,5 +1,6 @@
 """A table with a row per node, as features, labels and splits."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_CATEGORIES = 256
 _ID_NAMES = ("id", "node", "node_id", "nodeid", "node id")
+_IS_ID = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$").search
 _PARTS = {
     "train_mask": ("train", "training"),
     "val_mask": ("val", "valid", "validation", "dev"),
@@ -71,7 +73,8 @@ class NodeTable:
         for cells in map(self._cells, chosen):
             if cells.is_numeric:
                 numbers = cells.numbers()
-                if (is_empty := numpy.isnan(numbers)).all():
+                is_id = _IS_ID(cells.name) and len(numpy.unique(numbers)) == len(numbers)
+                if (is_empty := numpy.isnan(numbers)).all() or (is_id and not is_asked_for):
                     left_out.append(cells.name)
                     continue
                 if is_empty.any():
@@ -90,7 +93,7 @@ class NodeTable:
             columns += [torch.tensor((values == kind).to_numpy(bool)) for kind in kinds]
             names += [f"{cells.name}={kind}" for kind in kinds]
         notes = {
-            "are not features, being empty or mostly different texts": left_out,
+            "are not features, being empty, ids or mostly different texts": left_out,
             "have empty cells, which get the column's mean": filled,
         }
         for note, which in notes.items():

@@ -1,4 +1,4 @@
-"""Every graph layer, model and conversion beside its peer, called in every way, on odd sizes.
+"""Layers, models and conversions beside their peers, called in every way, on odd sizes.
 
 Each case changes one thing from the first: training in float32 on two threads, at width 48, on a
 `Graph` of 3,000 nodes and 30,000 random edges. A cell is the fastest peer's time over graphnn's.
@@ -17,7 +17,7 @@ import networkx
 import torch
 import torch_geometric.nn as pyg
 from sklearn.neighbors import kneighbors_graph, radius_neighbors_graph
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import Linear, ReLU, Sequential
 from torch_geometric import utils
 from torch_geometric.data import Batch
@@ -138,7 +138,11 @@ def contenders(name: str, case: Case, is_compiled: bool = False) -> dict[str, St
     if is_compiled:
         torch.compiler.reset()
         models = {who: torch.compile(model, dynamic=False) for who, model in models.items()}
-    if case.trains:
+    return steps_of(models, x)
+
+
+def steps_of(models: dict[str, Any], x: Tensor) -> dict[str, Step]:
+    if x.requires_grad:
         return {who: forward_and_backward(model, x) for who, model in models.items()}
     return {who: torch.no_grad()(partial(model, x)) for who, model in models.items()}
 
@@ -166,6 +170,54 @@ def layers(names: Iterable[str] = LAYERS, cases: Iterable[str] = CASES) -> None:
 def compiled() -> None:
     for name in ("GCNConv", "SAGEConv", "GATConv", "ResGatedGraphConv"):
         report(f"{name}, both compiled", race(contenders(name, Case(), is_compiled=True)))
+
+
+# A layer of torch.nn at a width, and its input's shape at that width and a length.
+CLASSIC: dict[str, Callable[[int, int], tuple[torch.nn.Module, tuple[int, ...]]]] = {
+    "Linear": lambda w, n: (nn.Linear(w, w), (8 * n * n, w)),
+    "Conv1d": lambda w, n: (nn.Conv1d(w, w, 5), (4, w, 5 + n * n)),
+    "Conv2d": lambda w, n: (nn.Conv2d(w, w, 3, padding=1), (4, w, n, n)),
+    "Conv3d": lambda w, n: (nn.Conv3d(w, w, 2), (1, w, 3, n, n)),
+    "ConvTranspose2d": lambda w, n: (nn.ConvTranspose2d(w, w, 2, 2), (4, w, n, n)),
+    "MaxPool2d": lambda w, n: (nn.MaxPool2d(2), (16, w, n, n)),
+    "AvgPool2d": lambda w, n: (nn.AvgPool2d(2), (16, w, n, n)),
+    "AdaptiveAvgPool2d": lambda w, n: (nn.AdaptiveAvgPool2d(2), (16, w, n, n)),
+    "Upsample": lambda w, n: (nn.Upsample(scale_factor=2, mode="bilinear"), (4, w, n, n)),
+    "BatchNorm2d": lambda w, n: (nn.BatchNorm2d(w), (16, w, n, n)),
+    "RNN": lambda w, n: (nn.RNN(w, w), (n, 8, w)),
+    "GRU": lambda w, n: (nn.GRU(w, w), (n, 8, w)),
+    "LSTM": lambda w, n: (nn.LSTM(w, w), (n, 8, w)),
+    "TransformerEncoderLayer": lambda w, n: (nn.TransformerEncoderLayer(w, 1, 64), (n, 8, w)),
+}
+
+
+class FirstOutput(torch.nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        out = self[0](x)
+        return out[0] if isinstance(out, tuple) else out
+
+
+def classic() -> None:
+    """The cases that apply to torch.nn's layers, each lifted and against its original."""
+    for label in (
+        "base",
+        "infer",
+        "f64",
+        "bf16",
+        "1 thread",
+        "width 1",
+        "width 1000",
+        "tiny infer",
+    ):
+        case, found = CASES[label], {}
+        torch.set_num_threads(case.threads)
+        for name, build in CLASSIC.items():
+            layer, shape = build(case.width, 23 if case.nodes > 1_000 else 3)
+            theirs = FirstOutput(layer).to(case.dtype).train(case.trains)
+            x = torch.randn(shape, dtype=case.dtype, requires_grad=case.trains)
+            found[name] = ratio(steps_of({"graphnn": gnn.lift(theirs), "torch": theirs}, x))
+        mean, worst = statistics.geometric_mean(found.values()), min(found, key=found.__getitem__)
+        print(f"{label}: {mean:.2f}; the worst is {worst} at {found[worst]:.2f}", flush=True)
 
 
 def conversions() -> None:
@@ -252,4 +304,4 @@ def bandwidth() -> None:
 
 
 if __name__ == "__main__":
-    run_jobs(__doc__, layers, compiled, conversions, bandwidth)
+    run_jobs(__doc__, layers, compiled, classic, conversions, bandwidth)

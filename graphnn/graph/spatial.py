@@ -5,13 +5,13 @@ import operator
 from typing import Any
 
 import numpy
-import psutil
 import torch
 from torch import Tensor
 
 from graphnn.graph.batching import Batch
 from graphnn.graph.checks import MAX_SIZE, as_ids
 from graphnn.graph.graph import Graph
+from graphnn.runtime.memory import total_memory
 
 _PROBES = 512
 _BYTES_PER_EDGE = 40
@@ -105,6 +105,6 @@ def _sizes(batch: Any, count: int) -> Tensor:
 
 
 def _check_size(edges: float) -> None:
-    limit = min(MAX_SIZE, psutil.virtual_memory().total // _BYTES_PER_EDGE)
+    limit = min(MAX_SIZE, total_memory(torch.device("cpu")) // _BYTES_PER_EDGE)
     if edges > limit:
         raise ValueError(f"that is about {edges:,.0f} edges, and there is room for {limit:,}")

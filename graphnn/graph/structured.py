@@ -3,12 +3,12 @@
 from collections.abc import Hashable
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor
 
 from graphnn.graph.checks import MAX_SIZE, as_count, as_ids
 from graphnn.graph.graph import Graph, Key
+from graphnn.runtime.memory import total_memory
 from graphnn.runtime.modes import is_tracing
 
 Device = torch.device | str | None
@@ -52,11 +52,7 @@ class Structured(Graph):
         """Refuse to list `count` edges if they cannot fit."""
         if is_tracing():
             return
-        if self.device.type == "cuda":
-            memory = torch.cuda.get_device_properties(self.device).total_memory
-        else:
-            memory = psutil.virtual_memory().total
-        most = min(MAX_SIZE, memory // BYTES_PER_EDGE)
+        most = min(MAX_SIZE, total_memory(self.device) // BYTES_PER_EDGE)
         if count > most:
             raise MemoryError(
                 f"{self} is too large to list: {count:,} edges need "

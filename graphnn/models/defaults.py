@@ -16,6 +16,7 @@ from graphnn.graph.pairing import is_symmetric
 from graphnn.models.committees import Choice, Ensemble
 from graphnn.models.graph_network import GraphNetwork
 from graphnn.models.node_network import NodeNetwork
+from graphnn.models.scaling import Scaling
 
 _LARGEST_SPREAD = 20_000_000  # edges; ten steps reach too far to be sampled
 _FEWEST_WORDS = 8  # in a row, on average
@@ -44,15 +45,16 @@ def for_data(data: Any, *, ensemble: int = 1, seed: int = 0) -> Module:
 
 def _for_graphs(data: GraphSet, task: Task) -> Callable[[], Module]:
     measured = measurements(data)
+    scaling = _scaling(measured.get("x"), task.num_features)
+    edge_scaling = _scaling(measured.get("edge_attr"), data.num_edge_features)
 
     def build() -> Module:
         model = GraphNetwork(
             task.num_features, out_channels=task.num_outputs, edge_dim=data.num_edge_features,
             typical_size=max(data.graph.num_nodes / len(data), 1),
         )  # fmt: skip
-        for name, scaling in (("x", model.scaling), ("edge_attr", model.edge_scaling)):
-            if name in measured:
-                scaling.adapt(as_matrix(measured[name]))
+        model.scaling.load_state_dict(scaling)
+        model.edge_scaling.load_state_dict(edge_scaling)
         return model
 
     return build
@@ -70,18 +72,25 @@ def _for_nodes(data: GraphData, task: Task) -> Callable[[], Module]:
         ways.append({})
     # Words are many and redundant. Dropping one of a few measurements would only add noise.
     dropouts: Any = {"dropout": 0.5 if is_sparse else 0.2, "input_dropout": 0.5 * is_sparse}
+    scaling = _scaling(x, task.num_features, is_sparse)
 
     def build() -> Module:
         members = [
             NodeNetwork(task.num_features, 64, task.num_outputs, **dropouts, **way) for way in ways
         ]
-        if x is not None:
-            members[0].scaling.adapt(x, is_sparse)
-        for member in members[1:]:
-            member.scaling.load_state_dict(members[0].scaling.state_dict())
+        for member in members:
+            member.scaling.load_state_dict(scaling)
         return Choice(members)
 
     return build
+
+
+def _scaling(values: Tensor | None, channels: int, is_sparse: bool = False) -> dict[str, Tensor]:
+    """The state of a `Scaling` for these features, found once for all members."""
+    scaling = Scaling(channels)
+    if values is not None:
+        scaling.adapt(as_matrix(values), is_sparse)
+    return scaling.state_dict()
 
 
 def _are_words(x: Tensor) -> bool:

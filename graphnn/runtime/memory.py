@@ -1,10 +1,11 @@
-"""Allocation of kernel outputs."""
+"""How much memory there is, and the allocation of kernel outputs."""
 
 import ctypes
 import mmap
 import sys
 from collections.abc import Sequence
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -14,6 +15,13 @@ LARGE = 2 * HUGE_PAGE
 if sys.platform == "linux":
     _madvise = ctypes.CDLL(None).madvise
     _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+def total_memory(device: torch.device) -> int:
+    """In bytes. Not what is free now, so that a run does not depend on other programs."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return psutil.virtual_memory().total
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:

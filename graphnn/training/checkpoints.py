@@ -43,12 +43,11 @@ class Checkpoint:
         model.load_state_dict(self.states.pop("model"))
         self.histories = [History(**history) for history in description["histories"]]
 
-    def write(self, states: Any, is_forced: bool) -> None:
-        """`states()` gives the named states."""
+    def write(self, states: dict[str, State], is_forced: bool) -> None:
         start = time.perf_counter()
         if self.path is None or workers.rank() or not (is_forced or start >= self._due):
             return
-        named = {"model": self.model.state_dict(), **states()}
+        named = {"model": self.model.state_dict(), **states}
         tensors = {
             f"{part}/{name}": t for part, state in named.items() for name, t in state.items()
         }

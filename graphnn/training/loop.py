@@ -78,12 +78,12 @@ class Training:
                 bar.set_postfix(val_loss=history.val_loss[-1], refresh=False)
                 bar.update()
                 if not history.is_finished:
-                    checkpoint.write(self._states, is_forced=False)
+                    checkpoint.write(self._states(), is_forced=False)
         finally:  # also after an error or an interrupt
             bar.close()
             self.model.zero_grad()
             self.model.load_state_dict(self.best)
-        checkpoint.write(dict, is_forced=True)
+        checkpoint.write({}, is_forced=True)
 
     def _loss(self, step: Step, shared: Module) -> Tensor:
         """This process's part of the mean loss of the joint batch."""

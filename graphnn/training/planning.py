@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import psutil
 import torch
 from torch.nn import Module
 
@@ -12,6 +11,7 @@ from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.task import Data, Task
 from graphnn.nn.base import GraphLayer
+from graphnn.runtime.memory import total_memory
 from graphnn.training.calling import Caller, is_pyg_layer
 from graphnn.training.feeds import Feed, SampledGraph, SmallGraphs, WholeGraph
 from graphnn.training.loop import Recipe
@@ -65,14 +65,7 @@ def is_too_large(caller: Caller, data: GraphData) -> bool:
         data.graph.num_dst * numbers * caller.dtype.itemsize
         + data.graph.num_edges * _BYTES_PER_EDGE
     )
-    return needed > _MEMORY_SHARE * memory(caller.device)
-
-
-def memory(device: torch.device) -> int:
-    """The total, not what is free now, so that a run does not depend on other programs."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total
+    return needed > _MEMORY_SHARE * total_memory(caller.device)
 
 
 def _depth(model: Module) -> int:

@@ -237,7 +237,7 @@ def test_a_large_graph_is_sampled(name, monkeypatch, capsys):
     data.edge_weight = torch.rand(data.graph.num_edges) + 1 if "weighted" in name else None
     model = None if name == "default" else getattr(gnn.models, name.split()[-1])(4, 16, 2, 2)
     with monkeypatch.context() as patch:
-        patch.setattr(planning, "memory", lambda device: 0)
+        patch.setattr(planning, "total_memory", lambda device: 0)
         model, report = fitted(data, model, epochs=8, batch_size=128)
         sampled = gnn.predict(model, data)
     assert f"sampled neighbourhoods, with fanouts {report.fanouts}" in capsys.readouterr().err

@@ -68,7 +68,7 @@ class Sampler:
                 if hidden is not None:
                     drawn = _without(hidden.numpy(), nodes[:num_seeds], *drawn)
                 edges, offsets, places = map(torch.from_numpy, drawn)
-                nodes = self._number(nodes, edges[0])
+                nodes = self._number(nodes, edges[0], offsets)
                 places = places if self._kept is None else self._kept.index_select(0, places)
                 blocks.append(Block.of(self.graph, torch.from_numpy(nodes), edges, offsets, places))
         return blocks[::-1]
@@ -89,7 +89,7 @@ class Sampler:
         )  # fmt: skip
         return edges, offsets, places
 
-    def _number(self, targets: numpy.ndarray, sources: Tensor) -> numpy.ndarray:
+    def _number(self, targets: numpy.ndarray, sources: Tensor, offsets: Tensor) -> numpy.ndarray:
         from graphnn.graph.sampling_kernels import number_sources
 
         count = len(targets)
@@ -100,9 +100,15 @@ class Sampler:
         except IndexError:  # each thread needs its own
             numbers = torch.zeros(self.num_nodes, dtype=torch.int32, device="cpu")
         number_sources(
-            (), 1, sources, len(sources), torch.from_numpy(nodes), count, numbers,
+            (),
+            1,
+            sources,
+            offsets,
+            torch.from_numpy(nodes),
+            count,
+            numbers,
             torch.from_numpy(total),
-        )  # fmt: skip
+        )
         self._spare_numbers.append(numbers)
         return nodes[: total[0]]
 

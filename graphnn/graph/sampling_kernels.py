@@ -134,13 +134,15 @@ def _race(
 def number_sources() -> Body:
     """Replaces `sources` by their places in `nodes`, which grows from `count` to `total[0]`.
 
-    `numbers` has a zero for each node of the graph, before and after.
+    The first `count` nodes are the targets, which may repeat. `numbers` has a zero for each node
+    of the graph, before and after.
     """
 
     def body(
-        task: int, sources: Pointer, num_edges: int, nodes: Pointer, count: int,
+        task: int, sources: Pointer, offsets: Pointer, nodes: Pointer, count: int,
         numbers: Pointer, total: Pointer,
     ) -> None:  # fmt: skip
+        num_edges = offsets[count]
         for at in range(count):
             numbers[nodes[at]] = at + 1
         for edge in range(num_edges):  # with no branch, since half would be guessed wrong
@@ -152,7 +154,14 @@ def number_sources() -> Body:
             number += count & -is_new
             numbers[source], sources[edge] = number, number - 1
         for at in range(count):
-            numbers[nodes[at]] = 0
+            last_copy = numbers[nodes[at]] - 1
+            if last_copy == at:
+                numbers[nodes[at]] = 0
+                continue
+            # Each copy of a repeated target has its own self-loops, or they would not be loops.
+            for edge in range(offsets[at], offsets[at + 1]):
+                if sources[edge] == last_copy:
+                    sources[edge] = at
         total[0] = count
 
     return body

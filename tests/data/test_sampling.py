@@ -81,10 +81,18 @@ def test_blocks_fit_together(nodes, edges, fanouts):
     assert torch.equal(graph.edge_index[:, ids], sample.nodes[subgraph.edge_index])
 
 
+@pytest.fixture(params=["auto", "sparse"])
+def with_and_without_kernels(request):
+    """By default, graphs as small as these run in plain torch."""
+    with gnn.backend(request.param):
+        yield
+
+
+@pytest.mark.usefixtures("with_and_without_kernels")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_full_fanout_gives_the_whole_graphs_result(name, monkeypatch):
     graph, model = gnn.Graph(random_edges(60, 60, 150), 60), MODELS[name]().double()
-    x, seeds = leaf(60, 3), torch.tensor([5, 0, 59, 17, 5])
+    x, seeds = leaf(60, 3), torch.tensor([5, 0, 59, 0, 17, 5, 0])  # node 0 has self-loops
     z = torch.randn(150, 2).double() if name == "gat" else None
     (sample,) = NeighborLoader(graph, seeds, [-1, -1])
     for blocks in (sample.blocks, pickle.loads(pickle.dumps(sample)).blocks):
@@ -96,6 +104,19 @@ def test_a_full_fanout_gives_the_whole_graphs_result(name, monkeypatch):
     monkeypatch.setattr(layerwise, "BLOCK_NUMBERS", 64)
     assert_close(gnn.infer_by_layer(model, x, graph, edge_attr=z), model(x, graph, edge_attr=z))
     assert_close(gnn.infer_by_layer(model, x, graph, seeds, z), model(x, graph, edge_attr=z)[seeds])
+
+
+def unit_gcn():
+    layer = gnn.nn.GCNConv(1, 1, bias=False)
+    torch.nn.init.ones_(layer.lin.weight)
+    return layer
+
+
+def test_a_repeated_seed_keeps_its_self_loop(route):
+    graph, x = gnn.Graph([[0, 1, 0], [0, 0, 1]]), torch.tensor([[1.0], [5.0]])
+    (sample,) = NeighborLoader(graph, [0, 0], [-1])
+    out = unit_gcn()(x[sample.nodes], sample.to(graph.device).blocks[0])
+    assert_close(out, torch.tensor([[3.0], [3.0]]))
 
 
 def test_a_subclass_that_does_more_is_not_run_by_layer():
@@ -121,20 +142,23 @@ LAYERS = {
 }
 
 
+@pytest.mark.usefixtures("with_and_without_kernels")
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers_take_a_block(name):
     graph = gnn.Graph(random_edges(30, 30, 90), 30, relations=torch.randint(4, (90,)))
     layer, x, z = getattr(gnn.nn, name)(*LAYERS[name]), torch.randn(30, 3), torch.randn(90, 3)
-    (((block,), *_),) = NeighborLoader(graph, [7, 0, 29], [-1])
+    seeds = [0, 7, 0, 29]
+    (((block,), *_),) = NeighborLoader(graph, seeds, [-1])
 
     def run(x, graph, z):
         return layer(
             *[x] * (1 + (name == "GCN2Conv")), graph, *[z] * (name in ("GINEConv", "NNConv"))
         )
 
-    assert_close(run(x[block.nodes], block, z[block.edge_ids]), run(x, graph, z)[[7, 0, 29]])
+    assert_close(run(x[block.nodes], block, z[block.edge_ids]), run(x, graph, z)[seeds])
 
 
+@pytest.mark.usefixtures("with_and_without_kernels")
 def test_sparse_features_on_a_block():
     graph, x = gnn.Graph(random_edges(30, 30, 90), 30), torch.randn(30, 9).relu()
     (sample,), layer = NeighborLoader(graph, [7, 0], [-1]), gnn.nn.SAGEConv(9, 2)

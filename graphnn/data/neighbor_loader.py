@@ -126,7 +126,7 @@ class NeighborLoader(_Loader):
 class LinkLoader(_Loader):
     """A `NeighborLoader` around `batch_size` of `pairs` [2, P] at a time; by default the edges.
 
-    No block has an edge between the nodes of one of the batch's own pairs, in either direction.
+    A batch is drawn as from a graph without any edge, either way, between its own pairs.
 
     Args:
         negatives: how many `non_edges` to add for each pair, from the same source.

@@ -18,6 +18,7 @@ class Block(Graph):
         nodes: the sources' ids in the larger graph, [num_src].
         edge_ids: the edges' ids there, [E].
         degrees: each source's edges in there, from other nodes and from itself, [2, num_src].
+            Edges that a `LinkLoader` hides do not count.
     """
 
     nodes: Tensor
@@ -31,12 +32,29 @@ class Block(Graph):
         self._find_edge_ids, self._find_degrees = lambda: edge_ids, lambda: degrees
 
     @staticmethod
-    def of(whole: Graph, nodes: Tensor, edges: Tensor, offsets: Tensor, places: Tensor) -> "Block":
-        """Takes over a sampler's `edges`, which lay at `places` in `whole.csr()`."""
+    def of(
+        whole: Graph,
+        nodes: Tensor,
+        edges: Tensor,
+        offsets: Tensor,
+        places: Tensor,
+        lost_degrees: Tensor | None,
+    ) -> "Block":
+        """Takes over a sampler's `edges`, which lay at `places` in `whole.csr()`.
+
+        The first nodes lose `lost_degrees` [2, seeds], which count the edges that are hidden.
+        """
+
+        def find_degrees() -> Tensor:
+            degrees = _degrees(whole).index_select(1, nodes)
+            if lost_degrees is not None:
+                degrees[:, : lost_degrees.shape[1]] -= lost_degrees
+            return degrees
+
         block = Block.trusting(edges, nodes.shape[0], offsets.shape[0] - 1, True, True)
         block.nodes = nodes
         block._find_edge_ids = lambda: whole.csr().edge.index_select(0, places).long()
-        block._find_degrees = lambda: _degrees(whole).index_select(1, nodes)
+        block._find_degrees = find_degrees
         block.derive(
             "csr",
             lambda: Csr(

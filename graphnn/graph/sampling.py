@@ -3,7 +3,7 @@
 import hashlib
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from graphnn.graph.block import Block
 from graphnn.graph.checks import MAX_SIZE, as_count, as_ids
+from graphnn.graph.edge_search import places_between
 from graphnn.graph.graph import Graph
 from graphnn.runtime.modes import outside_modes
 
@@ -30,6 +31,29 @@ def node_list(nodes: Any, count: int, name: str) -> Tensor:
     if (outside := ids[(ids < 0) | (ids >= count)]).numel():
         raise ValueError(f"{name} must be from 0 to {count - 1}, not {int(outside[0])}")
     return ids
+
+
+class _Gaps(NamedTuple):
+    """Edges to leave out of a CSR's rows."""
+
+    places: Tensor  # rising
+    of_seeds: Tensor  # [seeds, 2], the first of each seed's own and their count
+
+    @staticmethod
+    def at(places: numpy.ndarray, starts: Tensor, seeds: numpy.ndarray) -> "_Gaps":
+        first, end = (places.searchsorted(starts.numpy()[rows]) for rows in (seeds, seeds + 1))
+        of_seeds = numpy.stack([first, end - first], axis=1)
+        return _Gaps(torch.from_numpy(places), torch.from_numpy(of_seeds))
+
+    @property
+    def counts(self) -> Tensor:
+        return self.of_seeds[:, 1]
+
+
+_NO_GAPS = _Gaps(
+    torch.zeros(0, dtype=torch.int32, device="cpu"),
+    torch.zeros(0, 2, dtype=torch.int64, device="cpu"),
+)
 
 
 class Sampler:
@@ -58,36 +82,50 @@ class Sampler:
     def blocks(self, seeds: Tensor, seed: int, hidden: Tensor | None = None) -> list[Block]:
         """The first layer's block comes first, and the last one's targets are `seeds`.
 
-        No block has an edge, either way, between a pair in `hidden` [2, H], which are all seeds.
+        They are drawn as from a graph that has no edge, either way, between the pairs in `hidden`
+        [2, H], whose nodes must all be seeds.
         """
         with outside_modes():
             nodes, blocks = node_list(seeds, self.num_nodes, "seeds").numpy(), []
-            num_seeds = len(nodes)
+            gaps, lost = (_NO_GAPS, None) if hidden is None else self._hide(hidden.numpy(), nodes)
             for hop, fanout in enumerate(self.fanouts):
-                drawn = self._draw(nodes, fanout, derived_seed(seed, hop))
-                if hidden is not None:
-                    drawn = _without(hidden.numpy(), nodes[:num_seeds], *drawn)
-                edges, offsets, places = map(torch.from_numpy, drawn)
+                edges, offsets, places = self._draw(nodes, fanout, derived_seed(seed, hop), gaps)
                 nodes = self._number(nodes, edges[0], offsets)
                 places = places if self._kept is None else self._kept.index_select(0, places)
-                blocks.append(Block.of(self.graph, torch.from_numpy(nodes), edges, offsets, places))
+                ids = torch.from_numpy(nodes)
+                blocks.append(Block.of(self.graph, ids, edges, offsets, places, lost))
         return blocks[::-1]
 
-    def _draw(self, nodes: numpy.ndarray, fanout: int, key: int) -> tuple[numpy.ndarray, ...]:
+    def _hide(self, pairs: numpy.ndarray, seeds: numpy.ndarray) -> tuple[_Gaps, Tensor]:
+        """The gaps in the rows that are drawn from, and what the seeds' `Block.degrees` lose."""
+        starts = self.graph.csr().offsets
+        places = places_between(self.graph, pairs)
+        loop_places = places_between(self.graph, pairs[:, pairs[0] == pairs[1]])
+        gaps, loops = _Gaps.at(places, starts, seeds), _Gaps.at(loop_places, starts, seeds)
+        lost = torch.stack([gaps.counts - loops.counts, loops.counts])
+        if self._kept is not None:  # those rows lack the edges of weight 0
+            kept = self._kept.numpy()
+            first, end = kept.searchsorted(places), kept.searchsorted(places, side="right")
+            gaps = _Gaps.at(first[first < end].astype(numpy.int32), self._starts, seeds)
+        return gaps, lost
+
+    def _draw(self, nodes: numpy.ndarray, fanout: int, key: int, gaps: _Gaps) -> tuple[Tensor, ...]:
         from graphnn.graph.sampling_kernels import TASK_NODES, count_draws, draw_edges
 
         count, ids = len(nodes), torch.from_numpy(nodes)
+        own_gaps = gaps.of_seeds, gaps.of_seeds.shape[0]
         offsets = numpy.empty(count + 1, numpy.int64)
         limit = fanout if 0 <= fanout < MAX_SIZE else MAX_SIZE
-        count_draws((), 1, ids, count, self._starts, limit, torch.from_numpy(offsets))
+        count_draws((), 1, ids, count, self._starts, *own_gaps, limit, torch.from_numpy(offsets))
         total = as_count(offsets[-1], "edges")
         offsets, (edges, places) = offsets.astype(numpy.int32), _room(total)
         times = None if self._weights is None else torch.from_numpy(numpy.empty(total))
         draw_edges(
             (), -(-count // TASK_NODES), key, ids, count, self._starts, self._neighbours,
-            self._weights, times, *map(torch.from_numpy, (offsets, places, *edges)),
+            gaps.places, *own_gaps, self._weights, times,
+            *map(torch.from_numpy, (offsets, places, *edges)),
         )  # fmt: skip
-        return edges, offsets, places
+        return tuple(map(torch.from_numpy, (edges, offsets, places)))
 
     def _number(self, targets: numpy.ndarray, sources: Tensor, offsets: Tensor) -> numpy.ndarray:
         from graphnn.graph.sampling_kernels import number_sources
@@ -128,15 +166,3 @@ def _checked_weights(weights: Tensor, num_edges: int) -> Tensor:
         edge = int(faults[0])
         raise ValueError(f"edge {edge} has weight {float(weights[edge])}, so it cannot be drawn")
     return weights
-
-
-def _without(
-    pairs: numpy.ndarray, seeds: numpy.ndarray,
-    edges: numpy.ndarray, offsets: numpy.ndarray, places: numpy.ndarray,
-) -> tuple[numpy.ndarray, ...]:  # fmt: skip
-    sources, targets = edges[:, : offsets[len(seeds)]]
-    keys = numpy.concatenate([pairs[0] << 32 | pairs[1], pairs[1] << 32 | pairs[0]])
-    dropped = numpy.isin(seeds[targets] << 32 | sources, keys, kind="sort").nonzero()[0]
-    offsets = (offsets - dropped.searchsorted(offsets)).astype(numpy.int32)
-    kept = numpy.ascontiguousarray(numpy.delete(edges, dropped, axis=1))
-    return kept, offsets, numpy.delete(places, dropped)

@@ -1,6 +1,10 @@
 """The loops that draw neighbours and number them, on the CPU.
 
 A node's draws depend on the key and on its id alone, never on the thread or on other nodes.
+
+Hidden edges are gaps in the CSR's rows. `gaps` lists their places, rising, and the first
+`num_seeds` nodes each have the first and the count of their own in `own_gaps` [num_seeds, 2].
+Edges are drawn as if the row were closed up, and then moved past the gaps before them.
 """
 
 import math
@@ -8,13 +12,13 @@ import math
 import numba
 from numpy import uint64
 
-from graphnn.runtime.jit import Body, Kernel, Pointer
+from graphnn.runtime.jit import Body, Kernel, Pointer, helper
 
 TASK_NODES = 256
 _STRIDE = 0x9E3779B97F4A7C15
 
 
-@numba.njit(inline="always")
+@helper
 def _mixed(bits: int) -> uint64:
     """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
     state = uint64(bits)
@@ -23,7 +27,7 @@ def _mixed(bits: int) -> uint64:
     return state ^ (state >> uint64(31))
 
 
-@numba.njit(inline="always")
+@helper
 def _uniform(stream: int, draw: int) -> float:
     """In [0, 1)."""
     return (
@@ -31,16 +35,32 @@ def _uniform(stream: int, draw: int) -> float:
     )
 
 
+@helper
+def _gaps_before(place: int, known: int, gaps: Pointer, first_gap: int, num_gaps: int) -> int:
+    """How many of a row's gaps precede `place` in the closed-up row, if `known` do at least."""
+    while known < num_gaps and gaps[first_gap + known] <= place + known:
+        known += 1
+    return known
+
+
 @Kernel
 def count_draws() -> Body:
     """`offsets` [count + 1] for at most `fanout` edges into each of `nodes`."""
 
     def body(
-        task: int, nodes: Pointer, count: int, starts: Pointer, fanout: int, offsets: Pointer
+        task: int,
+        nodes: Pointer,
+        count: int,
+        starts: Pointer,
+        own_gaps: Pointer,
+        num_seeds: int,
+        fanout: int,
+        offsets: Pointer,
     ) -> None:
         offsets[0] = total = 0
         for at in range(count):
-            total += min(starts[nodes[at] + 1] - starts[nodes[at]], fanout)
+            num_gaps = own_gaps[2 * at + 1] if at < num_seeds else 0
+            total += min(starts[nodes[at] + 1] - starts[nodes[at]] - num_gaps, fanout)
             offsets[at + 1] = total
 
     return body
@@ -52,28 +72,36 @@ def draw_edges() -> Body:
 
     def body(
         task: int, key: int, nodes: Pointer, count: int, starts: Pointer, neighbours: Pointer,
+        gaps: Pointer, own_gaps: Pointer, num_seeds: int,
         weights: Pointer, times: Pointer, offsets: Pointer, places: Pointer,
         sources: Pointer, targets: Pointer,
     ) -> None:  # fmt: skip
         first, last = task * TASK_NODES, min((task + 1) * TASK_NODES, count)
         for at in range(first, last):
             node, out = nodes[at], offsets[at]
-            start, degree, wanted = (
-                starts[node],
-                starts[node + 1] - starts[node],
-                offsets[at + 1] - out,
-            )
+            first_gap = num_gaps = 0
+            if at < num_seeds:
+                first_gap, num_gaps = own_gaps[2 * at], own_gaps[2 * at + 1]
+            start, wanted = starts[node], offsets[at + 1] - out
+            degree = starts[node + 1] - start - num_gaps
             stream = _mixed(key ^ node)
             for slot in range(wanted):
                 targets[out + slot], places[out + slot] = at, start + slot
-            if wanted == degree or wanted == 0:
-                continue
-            if weights is not None:
-                _race(stream, start, degree, wanted, weights, times, places, out)
-            elif wanted * wanted <= 16 * degree:
-                _floyd(stream, start, degree, wanted, places, out)
-            else:
-                _scan(stream, start, degree, wanted, places, out)
+            if 0 < wanted < degree:
+                if weights is not None:
+                    row_gaps = gaps, first_gap, num_gaps
+                    _race(stream, start, degree, wanted, weights, row_gaps, times, places, out)
+                elif wanted * wanted <= 16 * degree:
+                    _floyd(stream, start, degree, wanted, places, out)
+                else:
+                    _scan(stream, start, degree, wanted, places, out)
+            if num_gaps:
+                passed = previous = 0
+                for edge in range(out, out + wanted):
+                    place = places[edge]
+                    known = passed if place > previous else 0
+                    passed = _gaps_before(place, known, gaps, first_gap, num_gaps)
+                    places[edge], previous = place + passed, place
         # In a loop of their own, these cache misses overlap.
         for edge in range(offsets[first], offsets[last]):
             sources[edge] = neighbours[places[edge]]
@@ -81,7 +109,7 @@ def draw_edges() -> Body:
     return body
 
 
-@numba.njit(error_model="numpy", _nrt=False)
+@helper
 def _floyd(stream: int, start: int, degree: int, wanted: int, places: Pointer, out: int) -> None:
     """Floyd's uniform subset, in time wanted^2."""
     for slot in range(wanted):
@@ -92,7 +120,7 @@ def _floyd(stream: int, start: int, degree: int, wanted: int, places: Pointer, o
         places[out + slot] = start + top if is_taken else place
 
 
-@numba.njit(error_model="numpy", _nrt=False)
+@helper
 def _scan(stream: int, start: int, degree: int, wanted: int, places: Pointer, out: int) -> None:
     """Selection sampling, in time degree."""
     found = 0
@@ -102,28 +130,34 @@ def _scan(stream: int, start: int, degree: int, wanted: int, places: Pointer, ou
             found += 1
 
 
-@numba.njit(error_model="numpy", _nrt=False)
+@helper
 def _race(
     stream: int, start: int, degree: int, wanted: int,
-    weights: Pointer, times: Pointer, places: Pointer, out: int,
+    weights: Pointer, row_gaps: tuple[Pointer, int, int], times: Pointer, places: Pointer, out: int,
 ) -> None:  # fmt: skip
     """The first arrivals, at exponential times with the weights as rates.
 
     It jumps over the edges that would come too late (Efraimidis and Spirakis, 2006).
     """
+    passed = 0
     for slot in range(wanted):
-        times[out + slot] = -math.log1p(-_uniform(stream, 2 * slot)) / weights[start + slot]
+        passed = _gaps_before(start + slot, passed, *row_gaps)
+        rate = weights[start + slot + passed]
+        times[out + slot] = -math.log1p(-_uniform(stream, 2 * slot)) / rate
     edge = wanted
     while edge < degree:
         latest = out
         for slot in range(out + 1, out + wanted):
             latest = slot if times[slot] > times[latest] else latest
         jump = -math.log1p(-_uniform(stream, 2 * edge + 1)) / times[latest]
-        while edge < degree and weights[start + edge] <= jump:
-            jump -= weights[start + edge]
+        while edge < degree:
+            passed = _gaps_before(start + edge, passed, *row_gaps)
+            rate = weights[start + edge + passed]
+            if rate > jump:
+                break
+            jump -= rate
             edge += 1
         if edge < degree:
-            rate = weights[start + edge]
             in_time = math.expm1(-rate * times[latest])
             times[latest] = -math.log1p(_uniform(stream, 2 * edge) * in_time) / rate
             places[latest] = start + edge

@@ -47,6 +47,9 @@ _TYPES: dict[Any, Any] = {
 }
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
+helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+"""Decorates a function that only kernels call, which saves compiling a way in from Python."""
+
 
 class Kernel:
     """Decorates `build(*constants)`, which returns `body(task, *arguments)`.
@@ -94,7 +97,7 @@ def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple, is_priv
         "__name__": __name__,
         "_take_task": _take_task,
         "_unpack": _unpacker(kinds),
-        "_body": numba.njit(body, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS),
+        "_body": helper(body),
     }
     entry = FunctionType(_work.__code__, scope)
     entry.__qualname__ = name

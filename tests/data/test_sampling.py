@@ -5,12 +5,14 @@ import math
 import pickle
 from collections import Counter
 
+import networkx
 import pytest
 import scipy.stats
 import torch
 from helpers import assert_same, leaf, random_edges
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 from torch.testing import assert_close
 
 import graphnn as gnn
@@ -49,16 +51,27 @@ def test_every_subset_is_as_likely(degree, fanout):
     assert scipy.stats.chisquare([*counts.values()]).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("fanout", [1, 2, 3])
-def test_weighted_draws_follow_one_another_in_proportion(fanout):
-    weights, chances = [1.0, 0.0, 4.0, 0.5, 2.0, 3.0], Counter()
-    for order in itertools.permutations([0, 2, 3, 4, 5], fanout):
+def chances_of(weights, fanout):
+    """Each subset's chance, if draws follow one another in proportion to the weights left."""
+    chances, possible = Counter(), [node for node, weight in enumerate(weights) if weight]
+    for order in itertools.permutations(possible, fanout):
         left = [sum(weights) - sum(weights[i] for i in order[:at]) for at in range(fanout)]
         chances[tuple(sorted(order))] += math.prod(weights[i] for i in order) / math.prod(left)
-    counts = Counter(map(tuple, draws(6, fanout, weights).tolist()))
+    return chances
+
+
+def assert_follows(drawn, chances):
+    counts = Counter(map(tuple, drawn.tolist()))
     assert set(counts) == set(chances)
-    expected = [6000 * chances[subset] for subset in counts]
-    assert scipy.stats.chisquare([*counts.values()], expected).pvalue > 1e-3
+    if len(chances) > 1:
+        expected = [len(drawn) * chances[subset] for subset in counts]
+        assert scipy.stats.chisquare([*counts.values()], expected).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("fanout", [1, 2, 3])
+def test_weighted_draws_follow_one_another_in_proportion(fanout):
+    weights = [1.0, 0.0, 4.0, 0.5, 2.0, 3.0]
+    assert_follows(draws(6, fanout, weights), chances_of(weights, fanout))
 
 
 @given(
@@ -205,6 +218,87 @@ def test_link_batches_hide_their_own_edges():
             assert torch.equal(block.csr().offsets.diff().long(), block.in_degree())
         seen += own
     assert sorted(seen) == sorted(edges)
+
+
+def is_between(edges, pairs):
+    wanted = {frozenset(pair) for pair in pairs.T.tolist()}
+    return torch.tensor([frozenset(edge) in wanted for edge in edges.T.tolist()])
+
+
+@pytest.mark.parametrize("own_edges", [[], [[0, 1]], [[0, 1], [1, 0]], [[1, 0], [1, 0], [0, 1]]])
+def test_hidden_edges_do_not_count_in_degrees(own_edges, route):
+    graph = gnn.Graph(torch.tensor([[0, 2], [2, 0], [1, 3], [3, 1], *own_edges]).T)
+    (sample,) = LinkLoader(graph, [[0], [1]], [-1], negatives=0)
+    x = torch.tensor([[1.0], [1.0], [3.0], [3.0]])
+    out = unit_gcn()(x[sample.nodes], sample.to(graph.device).blocks[0])
+    assert_close(out, torch.tensor([[2.0], [2.0]]))
+
+
+@pytest.mark.usefixtures("with_and_without_kernels")
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_link_batch_gives_the_result_without_its_edges(name, is_weighted):
+    edges, model, x = random_edges(30, 30, 120), MODELS[name]().double(), leaf(30, 3)
+    loop_and_non_edge = torch.tensor([[0, 5], [0, 29]])
+    pairs = torch.cat([edges[:, :20], edges[:, 10:30].flip(0), loop_and_non_edge], dim=1)
+    is_kept = ~is_between(edges, pairs)
+    z = torch.randn(120, 2).double() if name == "gat" else None
+    weights = torch.rand(120) + is_kept * 0.1 if is_weighted else None
+    if is_weighted:
+        weights[:10] = 0  # some of the hidden edges could not be drawn anyway
+    (sample,) = LinkLoader(gnn.Graph(edges, 30), pairs, [-1, -1], negatives=0, weights=weights)
+    rest, z_rest = gnn.Graph(edges[:, is_kept], 30), None if z is None else z[is_kept]
+    for blocks in (sample.blocks, pickle.loads(pickle.dumps(sample)).blocks):
+        assert_same(
+            lambda blocks=blocks: model(x[sample.nodes], blocks, edge_attr=z),
+            lambda: model(x, rest, edge_attr=z_rest)[sample.seeds],
+            [x, *model.parameters()],
+        )
+
+
+@pytest.mark.parametrize(
+    ("degree", "fanout", "hidden", "weights"),
+    [
+        (3, 1, [0], None),
+        (3, 2, [1], None),
+        (8, 3, [0, 3, 4], None),
+        (23, 18, [1, 2, 22], None),
+        (3, 1, [1], [1.0, 9.0, 3.0]),
+        (7, 2, [0, 1, 4], [5.0, 0.0, 1.0, 0.0, 9.0, 2.0, 4.0]),
+        (7, 3, [3, 6], [1.0, 2.0, 0.5, 9.0, 3.0, 1.0, 9.0]),
+    ],
+)
+def test_draws_are_among_the_edges_that_are_not_hidden(degree, fanout, hidden, weights):
+    count = 3000
+    graph, seeds = stars(count, degree)
+    pairs = torch.cartesian_prod(seeds, torch.tensor(hidden)).T
+    repeated = None if weights is None else torch.tensor(weights).repeat(count)
+    (sample,) = LinkLoader(
+        graph, pairs, [fanout], pairs.shape[1], negatives=0, weights=repeated, seed=0
+    )
+    (block,) = sample.blocks
+    assert torch.equal(graph.edge_index[:, block.edge_ids], block.nodes[block.edge_index])
+    assert block.in_degree()[len(hidden) :].tolist() == [fanout] * count
+    drawn = block.nodes[block.edge_index[0]].view(count, fanout).sort().values
+    if weights is None:
+        rest = [node for node in range(degree) if node not in hidden]
+        chances = dict.fromkeys(
+            itertools.combinations(rest, fanout), 1 / math.comb(len(rest), fanout)
+        )
+    else:
+        chances = chances_of([w * (node not in hidden) for node, w in enumerate(weights)], fanout)
+    assert_follows(drawn, chances)
+
+
+@pytest.mark.parametrize("fanout", [2, -1])
+def test_an_untrained_gcn_cannot_tell_random_edges_from_non_edges(fanout):
+    graph = gnn.Graph.from_networkx(networkx.gnm_random_graph(2000, 6000, seed=0))
+    layer, scores, labels = unit_gcn().requires_grad_(False), [], []
+    for sample in LinkLoader(graph, None, [fanout], 128, shuffle=True):
+        first, second = layer(torch.ones(len(sample.nodes), 1), sample.blocks[0])[sample.pairs]
+        scores.append(first * second)
+        labels.append(sample.labels)
+    assert abs(roc_auc_score(torch.cat(labels), torch.cat(scores)) - 0.5) < 0.02
 
 
 def test_held_out_links_leave_the_graph_both_ways():

@@ -29,13 +29,14 @@ def run(data: gnn.data.GraphData, epochs: int, seed: int) -> float:
     torch.manual_seed(seed)
     whole = data.to_undirected().graph
     split = gnn.data.split_links(whole, seed=seed)
+    val_negatives, test_negatives = split.negatives(seed)
     x = torch.randn(whole.num_nodes, 128) if data.x is None else data.x
     model = gnn.models.GCN(x.shape[1], 128, num_layers=2, out_channels=64)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
     loader = gnn.data.LinkLoader(split.graph, split.train, [15, 10], batch_size=512, shuffle=True)
 
-    def roc_auc(edges: Tensor) -> float:
-        pairs = torch.cat([edges, gnn.data.non_edges(whole, edges[0], seed)], dim=1)
+    def roc_auc(edges: Tensor, negatives: Tensor) -> float:
+        pairs = torch.cat([edges, negatives], dim=1)
         is_edge = torch.arange(pairs.shape[1]) < edges.shape[1]
         return roc_auc_score(is_edge, scores(gnn.infer_by_layer(model, x, split.graph), pairs))
 
@@ -46,10 +47,10 @@ def run(data: gnn.data.GraphData, epochs: int, seed: int) -> float:
             logits = scores(model(x[batch.nodes], batch.blocks), batch.pairs)
             binary_cross_entropy_with_logits(logits, batch.labels).backward()
             optimizer.step()
-        if (score := roc_auc(split.val)) > best:
+        if (score := roc_auc(split.val, val_negatives)) > best:
             best, best_state = score, copy.deepcopy(model.state_dict())
     model.load_state_dict(best_state)
-    return roc_auc(split.test)
+    return roc_auc(split.test, test_negatives)
 
 
 def main() -> None:

@@ -11,8 +11,9 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.data.links import non_edges
+from graphnn.data.links import PairSet, draw_partners
 from graphnn.graph import Block, Graph
+from graphnn.graph.edge_search import are_joined
 from graphnn.graph.sampling import Sampler, derived_seed, node_list
 
 
@@ -129,7 +130,8 @@ class LinkLoader(_Loader):
     A batch is drawn as from a graph without any edge, either way, between its own pairs.
 
     Args:
-        negatives: how many `non_edges` to add for each pair, from the same source.
+        negatives: how many `non_edges` to add for each pair, from the same source. None is one
+            of `pairs`, even if those are not edges of `graph`.
         power: their `power`. GraphSAGE's unsupervised loss uses 0.75.
     """
 
@@ -141,15 +143,21 @@ class LinkLoader(_Loader):
         sampler = Sampler(graph, fanouts, weights)
         listed = sampler.graph if pairs is None else Graph(pairs, graph.num_nodes)
         self._pairs, self.negatives, self.power = listed.endpoints().cpu(), negatives, power
+        self._listed = PairSet(self._pairs.numpy()) if negatives and pairs is not None else None
         super().__init__(sampler, listed.num_edges, batch_size, shuffle, seed, num_workers)
 
     def _sample(self, rows: Tensor, seed: int) -> Neighborhood:
         edges = pairs = self._pairs[:, rows].long()
         if self.negatives:
             sources = edges[0].repeat(self.negatives)
-            pairs = torch.cat([edges, non_edges(self._sampler.graph, sources, seed, self.power)], 1)
+            others = draw_partners(self._sampler.graph, sources, self._is_joined, seed, self.power)
+            pairs = torch.cat([edges, others], dim=1)
         seeds, positions = pairs.unique(return_inverse=True)
         labels = (torch.arange(pairs.shape[1], device="cpu") < len(rows)).to(
             torch.get_default_dtype()
         )
         return Neighborhood(self._sampler.blocks(seeds, seed, hidden=edges), positions, labels)
+
+    def _is_joined(self, pairs: numpy.ndarray) -> numpy.ndarray:
+        is_edge = are_joined(self._sampler.graph, pairs)
+        return is_edge if self._listed is None else is_edge | self._listed.has(pairs)

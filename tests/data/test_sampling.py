@@ -220,9 +220,12 @@ def test_link_batches_hide_their_own_edges():
     assert sorted(seen) == sorted(edges)
 
 
+def as_sets(pairs):
+    return [frozenset(pair) for pair in pairs.T.tolist()]
+
+
 def is_between(edges, pairs):
-    wanted = {frozenset(pair) for pair in pairs.T.tolist()}
-    return torch.tensor([frozenset(edge) in wanted for edge in edges.T.tolist()])
+    return torch.tensor([edge in as_sets(pairs) for edge in as_sets(edges)])
 
 
 @pytest.mark.parametrize("own_edges", [[], [[0, 1]], [[0, 1], [1, 0]], [[1, 0], [1, 0], [0, 1]]])
@@ -310,6 +313,49 @@ def test_held_out_links_leave_the_graph_both_ways():
     )
     assert kept == train == every - val - test
     assert len(val) + len(test) == split.val.shape[1] + split.test.shape[1] == len(val | test)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        networkx.cycle_graph(8),
+        networkx.star_graph(9),
+        networkx.gnm_random_graph(12, 44, seed=0),  # every non-edge is needed
+        networkx.gnm_random_graph(9, 16, seed=0, directed=True),
+    ],
+    ids=["ring", "star", "dense", "directed"],
+)
+def test_held_out_negatives_are_different_non_edges(shape):
+    graph, free = gnn.Graph.from_networkx(shape), networkx.complement(shape.to_undirected())
+    for seed in range(30):
+        split = split_links(graph, (0.5, 0.25, 0.25), seed)
+        val, test = split.negatives(seed)
+        assert (val.shape, test.shape) == (split.val.shape, split.test.shape)
+        found = as_sets(val) + as_sets(test)
+        assert len(set(found)) == len(found)
+        assert set(found) <= set(map(frozenset, free.edges))
+        assert torch.equal(val, split.negatives(seed)[0])
+
+
+def test_held_out_negatives_start_where_their_edges_do():
+    split = split_links(gnn.Graph(torch.randint(300, (2, 900)), 300))
+    for edges, negatives in zip(split[2:], split.negatives(), strict=True):
+        assert torch.equal(edges[0], negatives[0])
+    complete = split_links(gnn.Graph.from_networkx(networkx.complete_graph(6)))
+    with pytest.raises(ValueError, match="3 held-out pairs need as many non-edges"):
+        complete.negatives()
+
+
+def test_one_seed_gives_other_sources_other_partners():
+    graph = gnn.Graph([[0], [1]], 10_000)
+    first, second = (non_edges(graph, torch.arange(50) + start, seed=0)[1] for start in (0, 50))
+    assert (first != second).all()
+
+
+def test_a_pair_to_learn_is_no_negative_even_if_the_graph_lacks_it():
+    graph, pairs = gnn.Graph([[0], [1]], 6), torch.tensor([[0, 0, 4], [2, 3, 0]])
+    first, *_ = LinkLoader(graph, pairs, [1], batch_size=1, negatives=30)
+    assert first.seeds[first.pairs[1]].tolist() == [2] + [5] * 30
 
 
 def test_non_edges_of_a_nearly_complete_graph():

@@ -15,6 +15,7 @@ from graphnn.data.links import PairSet, draw_partners
 from graphnn.graph import Block, Graph
 from graphnn.graph.edge_search import are_joined
 from graphnn.graph.sampling import Sampler, derived_seed, node_list
+from graphnn.graph.subgraph import Subgraph
 
 
 class Neighborhood(NamedTuple):
@@ -45,12 +46,8 @@ class Neighborhood(NamedTuple):
 
         Each node keeps the edges drawn when it was first reached. The seeds come first.
         """
-        edges, ids, done = [], [], 0
-        for block in reversed(self.blocks):
-            start, done = int(block.csr().offsets[done]), block.num_dst
-            edges.append(block.endpoints()[:, start:])
-            ids.append(block.edge_ids[start:])
-        return Graph(torch.cat(edges, dim=1), len(self.nodes)), torch.cat(ids)
+        graph = Subgraph.of(self.blocks)
+        return graph, graph.block.edge_ids
 
 
 class _Loader(ABC):

@@ -8,12 +8,23 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from graphnn.graph import Graph
+from graphnn.graph.subgraph import Subgraph
 from graphnn.nn.base import GraphLayer, dense, nodes_first, nodes_last
 from graphnn.nn.projection import projection
 from graphnn.nn.smoothing import Adjacency, adjacency
 from graphnn.ops.dropout import check_probability, dropout
 from graphnn.ops.projection import project
 from graphnn.ops.sparse_features import Features
+
+
+def _with_whole_degrees(graph: Graph, edge_weight: Tensor | None, steps: int = 1) -> Graph:
+    """The graph to normalise: a sample's outermost nodes have lost edges that still count.
+
+    Steps that go beyond the sample would fade by those degrees, so they take it as it is.
+    """
+    if isinstance(graph, Subgraph) and edge_weight is None and steps <= graph.hops:
+        return graph.block
+    return graph
 
 
 class GCNConv(GraphLayer):
@@ -51,6 +62,7 @@ class GCNConv(GraphLayer):
         graph, x = self.read_one_set(x, edge_index)
         h = nodes_first(self.lin(x))
         loop_weight = self.add_self_loops * (1 + self.improved)
+        graph = _with_whole_degrees(graph, edge_weight)
         smooth = adjacency(graph, edge_weight, h, self.normalize, loop_weight)
         bias = self.bias if self.bias is None or h.dim() == 2 else self.bias.expand(h.shape[1:])
         return nodes_last(smooth(h, self.aggr, plus=bias))
@@ -84,6 +96,7 @@ class GCN2Conv(GraphLayer):
         self, x: Tensor, x_0: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:
         graph, _ = self.read_one_set(x, edge_index)
+        graph = _with_whole_degrees(graph, edge_weight)
         smooth = adjacency(graph, edge_weight, x, self.normalize, self.add_self_loops)
         smooth, start = smooth.times(1 - self.alpha), self.alpha * x_0[: graph.num_dst]
         if self.weight2 is None:
@@ -120,6 +133,7 @@ class APPNP(GraphLayer):
         if graph.is_bipartite:
             raise ValueError(f"APPNP repeats its step within one node set, so not on {graph}")
         h = nodes_first(dense(x))
+        graph = _with_whole_degrees(graph, edge_weight, self.K)
         smooth = adjacency(graph, edge_weight, h, self.normalize, self.add_self_loops)
         smooth, start = smooth.times(1 - self.alpha), self.alpha * h
         for _ in range(self.K):

@@ -30,6 +30,10 @@ MODELS = {
 }
 
 
+def rows_of(edge_data, rows):
+    return None if edge_data is None else edge_data[rows]
+
+
 def stars(count, degree):
     """Nodes from `degree` up each have an edge from each of the nodes below `degree`."""
     pairs = torch.cartesian_prod(torch.arange(count) + degree, torch.arange(degree))
@@ -114,6 +118,12 @@ def test_a_full_fanout_gives_the_whole_graphs_result(name, monkeypatch):
             lambda: model(x, graph, edge_attr=z)[seeds],
             [x, *model.parameters()],
         )
+    subgraph, ids = pickle.loads(pickle.dumps(sample.subgraph()))
+    assert_same(
+        lambda: model(x[sample.nodes], subgraph, edge_attr=rows_of(z, ids))[: len(seeds)],
+        lambda: model(x, graph, edge_attr=z)[seeds],
+        [x, *model.parameters()],
+    )
     monkeypatch.setattr(layerwise, "BLOCK_NUMBERS", 64)
     assert_close(gnn.infer_by_layer(model, x, graph, edge_attr=z), model(x, graph, edge_attr=z))
     assert_close(gnn.infer_by_layer(model, x, graph, seeds, z), model(x, graph, edge_attr=z)[seeds])
@@ -161,7 +171,8 @@ def test_layers_take_a_block(name):
     graph = gnn.Graph(random_edges(30, 30, 90), 30, relations=torch.randint(4, (90,)))
     layer, x, z = getattr(gnn.nn, name)(*LAYERS[name]), torch.randn(30, 3), torch.randn(90, 3)
     seeds = [0, 7, 0, 29]
-    (((block,), *_),) = NeighborLoader(graph, seeds, [-1])
+    (sample,) = NeighborLoader(graph, seeds, [-1])
+    (block,) = sample.blocks
 
     def run(x, graph, z):
         return layer(
@@ -169,6 +180,18 @@ def test_layers_take_a_block(name):
         )
 
     assert_close(run(x[block.nodes], block, z[block.edge_ids]), run(x, graph, z)[seeds])
+    subgraph, ids = sample.subgraph()
+    assert_close(run(x[block.nodes], subgraph, z[ids])[:4], run(x, graph, z)[seeds])
+
+
+@pytest.mark.parametrize(("hops", "is_weighted"), [(2, False), (3, True)])
+def test_appnp_on_a_subgraph(hops, is_weighted):
+    graph, x = gnn.Graph(torch.randint(200, (2, 500)), 200), torch.randn(200, 3)
+    layer, weight = gnn.nn.APPNP(2, 0.1), torch.rand(500) if is_weighted else None
+    (sample,) = NeighborLoader(graph, [3, 1, 3], [-1] * hops)
+    subgraph, ids = sample.subgraph()
+    out = layer(x[sample.nodes], subgraph, rows_of(weight, ids))
+    assert_close(out[:3], layer(x, graph, weight)[[3, 1, 3]])
 
 
 @pytest.mark.usefixtures("with_and_without_kernels")
@@ -250,11 +273,15 @@ def test_a_link_batch_gives_the_result_without_its_edges(name, is_weighted):
     if is_weighted:
         weights[:10] = 0  # some of the hidden edges could not be drawn anyway
     (sample,) = LinkLoader(gnn.Graph(edges, 30), pairs, [-1, -1], negatives=0, weights=weights)
-    rest, z_rest = gnn.Graph(edges[:, is_kept], 30), None if z is None else z[is_kept]
-    for blocks in (sample.blocks, pickle.loads(pickle.dumps(sample)).blocks):
+    rest, (subgraph, ids) = gnn.Graph(edges[:, is_kept], 30), sample.subgraph()
+    for run in (
+        lambda: model(x[sample.nodes], sample.blocks, edge_attr=z),
+        lambda: model(x[sample.nodes], pickle.loads(pickle.dumps(sample)).blocks, edge_attr=z),
+        lambda: model(x[sample.nodes], subgraph, edge_attr=rows_of(z, ids))[: len(sample.seeds)],
+    ):
         assert_same(
-            lambda blocks=blocks: model(x[sample.nodes], blocks, edge_attr=z),
-            lambda: model(x, rest, edge_attr=z_rest)[sample.seeds],
+            run,
+            lambda: model(x, rest, edge_attr=rows_of(z, is_kept))[sample.seeds],
             [x, *model.parameters()],
         )
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph.checks import as_count
+from graphnn.runtime.interrupts import import_whole
 
 # These depend on the device type alone, so that sums keep their order on any thread count.
 SEGMENT_EDGES = {"cpu": 1024, "cuda": 256}
@@ -67,8 +68,7 @@ def sort_by_row(
     as_count(edges.shape[1] + new_loops, "edges, self-loops included")
     if not edges.is_cpu:
         return sort_with_torch(edges, by, num_rows)
-    from graphnn.graph.counting_sort import counting_sort
-
+    counting_sort = import_whole("graphnn.graph.counting_sort").counting_sort
     num_edges = edges.shape[1]
     offsets = numpy.empty(num_rows + 2, numpy.int32)
     found = [numpy.empty(num_edges + new_loops, numpy.int32) for _ in range(2)]
@@ -86,8 +86,8 @@ def sort_by_row(
 def _sort_in_bins(
     edges: Tensor, by: int, num_rows: int, drops_loops: int, new_loops: int, *outputs: Tensor
 ) -> None:
-    from graphnn.graph.counting_sort import deal_edges, sort_bins
-
+    kernels = import_whole("graphnn.graph.counting_sort")
+    deal_edges, sort_bins = kernels.deal_edges, kernels.sort_bins
     total, tasks = edges.shape[1] + new_loops, torch.get_num_threads()
     shift = (num_rows // min(max(total // BIN_EDGES, 16), MAX_BINS)).bit_length()
     bins = (num_rows >> shift) + 1

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from graphnn.graph.graph import Graph
 from graphnn.graph.structured import Band, Structured, complete_bipartite
+from graphnn.runtime.interrupts import import_whole
 
 
 class Level(NamedTuple):
@@ -63,7 +64,7 @@ def schedule(dag: Graph) -> Schedule:
 
 
 def _schedule(dag: Graph) -> Schedule:
-    from graphnn.graph.longest_paths import longest_paths
+    longest_paths = import_whole("graphnn.graph.longest_paths").longest_paths
 
     def tensor(ids: Any) -> Tensor:
         return torch.from_numpy(ids).to(dag.device)

@@ -9,6 +9,7 @@ from torch import Tensor
 from graphnn.graph.batching import Batch
 from graphnn.graph.checks import as_count
 from graphnn.graph.graph import Graph
+from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.modes import outside_modes
 
 _TASK_NUMBERS = 1 << 15
@@ -23,8 +24,7 @@ class Ranges(NamedTuple):
 
     def copy(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
         """Those of the contiguous `rows`. Only flags change type, to float32 or float64."""
-        from graphnn.graph.member_kernels import copy_ranges
-
+        copy_ranges = import_whole("graphnn.graph.member_kernels").copy_ranges
         out = torch.empty((self.total, *rows.shape[1:]), dtype=dtype, device="cpu")
         if count := out.numel():
             width, source, target = count // self.total, rows, out
@@ -56,8 +56,7 @@ class Members:
 
     def take(self, members: numpy.ndarray) -> tuple[Batch, Ranges, Ranges]:
         """A batch of these `members`, and where its nodes and its edges came from."""
-        from graphnn.graph.member_kernels import renumber
-
+        renumber = import_whole("graphnn.graph.member_kernels").renumber
         count = len(members)
         members = members.astype(numpy.int64)
         if count and members.view(numpy.uint64).max() >= self._sizes.shape[1]:

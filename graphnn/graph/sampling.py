@@ -13,6 +13,7 @@ from graphnn.graph.block import Block
 from graphnn.graph.checks import MAX_SIZE, as_count, as_ids
 from graphnn.graph.edge_search import places_between
 from graphnn.graph.graph import Graph
+from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.modes import outside_modes
 
 
@@ -110,26 +111,26 @@ class Sampler:
         return gaps, lost
 
     def _draw(self, nodes: numpy.ndarray, fanout: int, key: int, gaps: _Gaps) -> tuple[Tensor, ...]:
-        from graphnn.graph.sampling_kernels import TASK_NODES, count_draws, draw_edges
-
+        kernels = import_whole("graphnn.graph.sampling_kernels")
         count, ids = len(nodes), torch.from_numpy(nodes)
         own_gaps = gaps.of_seeds, gaps.of_seeds.shape[0]
         offsets = numpy.empty(count + 1, numpy.int64)
         limit = fanout if 0 <= fanout < MAX_SIZE else MAX_SIZE
-        count_draws((), 1, ids, count, self._starts, *own_gaps, limit, torch.from_numpy(offsets))
+        kernels.count_draws(
+            (), 1, ids, count, self._starts, *own_gaps, limit, torch.from_numpy(offsets)
+        )
         total = as_count(offsets[-1], "edges")
         offsets, (edges, places) = offsets.astype(numpy.int32), _room(total)
         times = None if self._weights is None else torch.from_numpy(numpy.empty(total))
-        draw_edges(
-            (), -(-count // TASK_NODES), key, ids, count, self._starts, self._neighbours,
+        kernels.draw_edges(
+            (), -(-count // kernels.TASK_NODES), key, ids, count, self._starts, self._neighbours,
             gaps.places, *own_gaps, self._weights, times,
             *map(torch.from_numpy, (offsets, places, *edges)),
         )  # fmt: skip
         return tuple(map(torch.from_numpy, (edges, offsets, places)))
 
     def _number(self, targets: numpy.ndarray, sources: Tensor, offsets: Tensor) -> numpy.ndarray:
-        from graphnn.graph.sampling_kernels import number_sources
-
+        kernels = import_whole("graphnn.graph.sampling_kernels")
         count = len(targets)
         nodes = numpy.empty(count + min(len(sources), self.num_nodes) + 1, numpy.int64)
         nodes[:count], total = targets, numpy.empty(1, numpy.int64)
@@ -137,7 +138,7 @@ class Sampler:
             numbers = self._spare_numbers.pop()
         except IndexError:  # each thread needs its own
             numbers = torch.zeros(self.num_nodes, dtype=torch.int32, device="cpu")
-        number_sources(
+        kernels.number_sources(
             (),
             1,
             sources,

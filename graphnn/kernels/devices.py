@@ -1,12 +1,12 @@
 """Which version of a kernel family serves a tensor."""
 
-from functools import cache
-from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
 import torch
 from torch import Tensor
+
+from graphnn.runtime.interrupts import import_whole
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
@@ -18,9 +18,5 @@ if find_spec("triton") is not None:
 
 def version(family: str, tensor: Tensor) -> ModuleType:
     """The family's launchers for the device of `tensor`. Numba or Triton loads here."""
-    return _load(family, VERSIONS["cpu" if tensor.is_cpu else tensor.device.type])
-
-
-@cache
-def _load(family: str, name: str) -> ModuleType:
-    return import_module(f"graphnn.kernels.{family}.{name}")
+    name = VERSIONS["cpu" if tensor.is_cpu else tensor.device.type]
+    return import_whole(f"graphnn.kernels.{family}.{name}")

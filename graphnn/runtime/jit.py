@@ -25,6 +25,7 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 from torch import Tensor
 
+from graphnn.runtime.interrupts import uninterrupted
 from graphnn.runtime.private_cache import PrivateCache
 from graphnn.runtime.simd import CONVERTS_FLOAT16, ELEMENTS
 
@@ -74,9 +75,10 @@ class Kernel:
         version = self._versions.get((constants, kinds))
         if version is None:
             layout = struct.Struct("qq" + "".join("d" if k is float else "q" for k in kinds))
-            callback = _compile(self._build, constants, kinds, self._is_private)
-            version = callback, layout, ctypes.c_char * layout.size
-            version = self._versions.setdefault((constants, kinds), version)
+            with uninterrupted():
+                callback = _compile(self._build, constants, kinds, self._is_private)
+                version = callback, layout, ctypes.c_char * layout.size
+                version = self._versions.setdefault((constants, kinds), version)
         callback, layout, buffer_type = version
         block = buffer_type()
         layout.pack_into(block, 0, 0, tasks, *words)

@@ -11,6 +11,7 @@ from graphnn.kernels.base import Gradients, Operator
 from graphnn.kernels.devices import version
 from graphnn.kernels.gather.op import product_rule
 from graphnn.kernels.linear.op import MIN_ELEMENTS, sum_rows
+from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.memory import accumulator, empty
 from graphnn.runtime.modes import has_memory, is_plain_eager
 
@@ -76,8 +77,7 @@ class RelationProduct(Operator):
                 and not grad_weight.requires_grad
             ):
                 # Autograd would otherwise bring it to the weight's layout, slowly.
-                from graphnn.kernels.relation.cpu_weights import with_order
-
+                with_order = import_whole("graphnn.kernels.relation.cpu_weights").with_order
                 grad_weight = with_order(grad_weight, order)
         if needed[4]:
             grad_bias = sum_rows(grad)

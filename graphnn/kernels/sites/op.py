@@ -7,6 +7,7 @@ from torch import Tensor
 
 from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.sites import reference
+from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.memory import empty
 from graphnn.runtime.modes import has_memory, is_plain_eager
 
@@ -43,9 +44,7 @@ def _suits_kernel(x: Tensor) -> bool:
 
 
 def _move(*arguments: Any) -> None:
-    from graphnn.kernels.sites.cpu import move  # Numba loads on first use
-
-    move(*arguments)
+    import_whole("graphnn.kernels.sites.cpu").move(*arguments)
 
 
 class _ToRows(torch.autograd.Function):

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import FunctionType, NoneType
 from typing import Any
 
+import llvmlite
 import numba
 import torch
 from llvmlite import ir
@@ -26,7 +27,8 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from graphnn.runtime.interrupts import uninterrupted
-from graphnn.runtime.private_cache import PrivateCache
+from graphnn.runtime.kernel_cache import KernelCache, PrivateCache
+from graphnn.runtime.processor import TARGET
 from graphnn.runtime.simd import CONVERTS_FLOAT16, ELEMENTS
 
 Pointer = Any  # a tensor's first element, as a kernel sees it
@@ -90,8 +92,9 @@ def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple, is_priv
     if torch.float16 in kinds and not CONVERTS_FLOAT16:
         raise TypeError("this processor has no float16 instructions; use float32 or bfloat16")
     # Numba's cache neither sees the helpers that a kernel calls nor locks its index. A name
-    # per version and source text keeps stale and concurrently written entries apart.
-    identity = repr((build.__module__, constants, kinds, _source_digest()))
+    # per version, source text and processor keeps stale and concurrently written entries apart.
+    compiler = numba.__version__, llvmlite.__version__, TARGET
+    identity = repr((build.__module__, constants, kinds, _source_digest(), compiler))
     name = f"{build.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
     body = build(*constants)
     body.__qualname__ = f"{name}_body"
@@ -106,10 +109,8 @@ def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple, is_priv
     signature = (types.int64, types.int64, types.CPointer(types.int64)), types.void
     callback = CFunc(entry, signature, locals={}, options=_OPTIONS)
     with suppress(RuntimeError):  # no folder is writable: compile in every process
-        if is_private:
-            callback._cache = PrivateCache(entry)  # type: ignore[attr-defined]
-        else:
-            callback.enable_caching()
+        cache_type = PrivateCache if is_private else KernelCache
+        callback._cache = cache_type(entry)  # type: ignore[attr-defined]
     callback.compile()
     return callback
 

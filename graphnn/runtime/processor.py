@@ -1,0 +1,13 @@
+"""The processor that Numba compiles for: the host's, unless Numba's settings name another."""
+
+from numba.core.registry import cpu_target
+
+TARGET: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+"""LLVM's triple, its name for the processor, and its list of features."""
+
+_FEATURES = TARGET[2].split(",")
+
+
+def has_feature(name: str) -> bool:
+    """Whether it is known to have it. On some systems LLVM reports no features at all."""
+    return f"+{name}" in _FEATURES

@@ -29,7 +29,7 @@ from torch import Tensor
 from graphnn.runtime.interrupts import uninterrupted
 from graphnn.runtime.kernel_cache import KernelCache, PrivateCache
 from graphnn.runtime.processor import TARGET
-from graphnn.runtime.simd import CONVERTS_FLOAT16, ELEMENTS
+from graphnn.runtime.simd import ELEMENTS
 
 Pointer = Any  # a tensor's first element, as a kernel sees it
 Argument = Tensor | int | float | None
@@ -89,8 +89,6 @@ class Kernel:
 
 
 def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple, is_private: bool) -> CFunc:
-    if torch.float16 in kinds and not CONVERTS_FLOAT16:
-        raise TypeError("this processor has no float16 instructions; use float32 or bfloat16")
     # Numba's cache neither sees the helpers that a kernel calls nor locks its index. A name
     # per version, source text and processor keeps stale and concurrently written entries apart.
     compiler = numba.__version__, llvmlite.__version__, TARGET

@@ -11,3 +11,9 @@ _FEATURES = TARGET[2].split(",")
 def has_feature(name: str) -> bool:
     """Whether it is known to have it. On some systems LLVM reports no features at all."""
     return f"+{name}" in _FEATURES
+
+
+CONVERTS_FLOAT16 = TARGET[0].startswith(("aarch64", "arm64")) or (
+    has_feature("f16c") and has_feature("avx")
+)
+"""Whether it has instructions for that. Otherwise LLVM calls a routine that the JIT lacks."""

@@ -13,9 +13,10 @@ from typing import Any
 import torch
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from graphnn.runtime import halves
 
 # Numba has no 16-bit floats on the CPU, so two integer types stand for their bits.
 _BFLOAT16, _FLOAT16 = types.uint16, types.int16
@@ -30,9 +31,6 @@ ELEMENTS = {
     torch.uint8: types.uint8,
     torch.bool: types.uint8,
 }
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-# An x86 processor without F16C would need a conversion routine that the JIT does not link.
-CONVERTS_FLOAT16 = "+f16c" in _FEATURES or "+neon" in _FEATURES
 
 LANES = 8
 _I32 = ir.IntType(32)
@@ -220,31 +218,15 @@ def part_sums(typing_context: Any, tile: Any) -> Any:
 
 
 def _widen(builder: Any, stored: Any, element: Any) -> Any:
-    lanes = stored.type.count
-    floats, words = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(_I32, lanes)
     if element == _BFLOAT16:
-        return builder.bitcast(
-            builder.shl(builder.zext(stored, words), constant(words, 16)), floats
-        )
-    if element == _FLOAT16:
-        return builder.fpext(builder.bitcast(stored, ir.VectorType(ir.HalfType(), lanes)), floats)
-    return stored
+        return halves.widen_bfloat16(builder, stored)
+    return halves.widen_float16(builder, stored) if element == _FLOAT16 else stored
 
 
 def _narrow(builder: Any, value: Any, element: Any) -> Any:
-    lanes = value.type.count
-    halves, words = ir.VectorType(ir.IntType(16), lanes), ir.VectorType(_I32, lanes)
-    if element == _BFLOAT16:  # round to nearest, ties to even
-        bits, sixteen = builder.bitcast(value, words), constant(words, 16)
-        odd = builder.and_(builder.lshr(bits, sixteen), constant(words, 1))
-        rounded = builder.lshr(
-            builder.add(builder.add(bits, odd), constant(words, 0x7FFF)), sixteen
-        )
-        is_nan = builder.fcmp_unordered("uno", value, value)
-        return builder.trunc(builder.select(is_nan, constant(words, 0x7FC0), rounded), halves)
-    if element == _FLOAT16:
-        return builder.bitcast(builder.fptrunc(value, ir.VectorType(ir.HalfType(), lanes)), halves)
-    return value
+    if element == _BFLOAT16:
+        return halves.narrow_bfloat16(builder, value)
+    return halves.narrow_float16(builder, value) if element == _FLOAT16 else value
 
 
 def _side_by_side(builder: Any, tile: Tile, span: Any) -> list[Any]:

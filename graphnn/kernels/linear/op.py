@@ -8,6 +8,7 @@ from torch import Tensor
 
 from graphnn.kernels.devices import version
 from graphnn.kernels.linear import reference
+from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.memory import empty
 from graphnn.runtime.modes import has_memory, is_plain_eager
 
@@ -51,10 +52,12 @@ def _suits_kernels(dtype: torch.dtype, *widths: int) -> bool:
 @cache
 def _pays() -> bool:
     """Our blocks are sized for AVX2. With AVX-512 they still beat torch's library on AMD."""
-    from llvmlite.binding import get_host_cpu_features
-
     kind = torch.backends.cpu.get_cpu_capability()
-    return kind == "AVX2" or (kind == "AVX512" and get_host_cpu_features().get("sse4a", False))
+    if kind not in ("AVX2", "AVX512"):
+        return False
+    has_feature = import_whole("graphnn.runtime.processor").has_feature
+    is_amd = has_feature("sse4a")
+    return has_feature("avx2") and (kind == "AVX2" or is_amd)
 
 
 def _dense(tensor: Tensor | None) -> Tensor | None:

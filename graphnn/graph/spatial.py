@@ -15,6 +15,7 @@ from graphnn.runtime.memory import total_memory
 
 _PROBES = 512
 _BYTES_PER_EDGE = 40
+_ALWAYS_FITS = 1 << 18  # edges; asking for the memory would double the time on a molecule
 
 
 def knn_graph(points: Tensor, k: int, batch: Any = None, loop: bool = False) -> Graph:
@@ -56,7 +57,8 @@ def radius_graph(points: Tensor, r: float, batch: Any = None, loop: bool = False
         raise ValueError(f"r must be at least 0, not {r}")
     space = _Space(points, batch)
     count, radius = len(space.points), min(float(r), space.reach)
-    if count * space.largest > MAX_SIZE // 100:
+    most = count * space.largest
+    if most > _ALWAYS_FITS and most > _room():
         probes = space.points[:: max(count // _PROBES, 1)]
         _check_size(count * space.tree.query_ball_point(probes, radius, return_length=True).mean())
     pairs = space.tree.query_pairs(radius, output_type="ndarray").T
@@ -104,7 +106,11 @@ def _sizes(batch: Any, count: int) -> Tensor:
     return sizes
 
 
+def _room() -> int:
+    """The most edges that can be built."""
+    return min(MAX_SIZE, total_memory(torch.device("cpu")) // _BYTES_PER_EDGE)
+
+
 def _check_size(edges: float) -> None:
-    limit = min(MAX_SIZE, total_memory(torch.device("cpu")) // _BYTES_PER_EDGE)
-    if edges > limit:
+    if edges > (limit := _room()):
         raise ValueError(f"that is about {edges:,.0f} edges, and there is room for {limit:,}")

@@ -9,6 +9,8 @@ import psutil
 import torch
 from torch import Tensor
 
+from graphnn.runtime.memory_limits import memory_limits
+
 HUGE_PAGE = 2 << 20
 LARGE = 2 * HUGE_PAGE
 
@@ -18,10 +20,13 @@ if sys.platform == "linux":
 
 
 def total_memory(device: torch.device) -> int:
-    """In bytes. Not what is free now, so that a run does not depend on other programs."""
+    """The most bytes that this process may use.
+
+    Not what is free now, so that a run does not depend on other programs.
+    """
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total
+    return min([psutil.virtual_memory().total, *memory_limits()])
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -12,11 +12,13 @@ from graphnn.graph.pairing import both_ways
 from graphnn.graph.sampling import Sampler, node_list
 from graphnn.models.layered import edge_data
 from graphnn.ops.sparse_features import Features
+from graphnn.runtime.memory import total_memory
 from graphnn.runtime.modes import keeping_modes
 from graphnn.training import workers
 
 BLOCK_NUMBERS = 1 << 28
 """About the most numbers in the features of a block's sources."""
+_BYTES_PER_NUMBER = 64  # of memory: a layer makes several copies, and its results need the rest
 
 
 def infer_by_layer(
@@ -45,10 +47,12 @@ def by_layer(
 ) -> Tensor:  # fmt: skip
     """Each layer runs once, at the nodes that the next needs. `read` gives the nodes' features."""
     sampler, weight = Sampler(graph, [-1]), next(model.parameters())
+    memory = min(total_memory(torch.device("cpu")), total_memory(weight.device))
+    budget = min(BLOCK_NUMBERS, memory // _BYTES_PER_NUMBER)
     needed = [rows.unique()]
     while len(needed) < model.num_layers:
         is_needed = torch.zeros(graph.num_nodes, dtype=torch.bool, device="cpu")
-        for part in _parts(sampler, needed[0], 16):
+        for part in _parts(sampler, needed[0], 16, budget):
             is_needed[sampler.blocks(part, 0)[0].nodes] = True
         needed.insert(0, is_needed.nonzero().squeeze(1))
 
@@ -61,16 +65,17 @@ def by_layer(
         empty = run(depth, sampler.blocks(targets[:0], 0)[0])
         out = empty.new_zeros(graph.num_nodes, *empty.shape[1:])
         own = targets.tensor_split(workers.count())[workers.rank()] if is_shared else targets
-        for part in _parts(sampler, own, max(read(targets[:0]).shape[-1], out.shape[-1])):
+        width = max(read(targets[:0]).shape[-1], out.shape[-1])
+        for part in _parts(sampler, own, width, budget):
             out[part] = run(depth, sampler.blocks(part, 0)[0])
         read = (workers.total(out) if is_shared else out).__getitem__
     return out[rows]
 
 
-def _parts(sampler: Sampler, targets: Tensor, width: int) -> Iterator[Tensor]:
-    """As many targets at a time as keep a block's sources within `BLOCK_NUMBERS`."""
-    starts, most = sampler.graph.csr().offsets, max(BLOCK_NUMBERS // max(width, 1), 1)
+def _parts(sampler: Sampler, targets: Tensor, width: int, budget: int) -> Iterator[Tensor]:
+    """As many targets at a time as keep a block's sources within `budget` numbers."""
+    starts, most = sampler.graph.csr().offsets, max(budget // max(width, 1), 1)
     if sampler.num_nodes <= most:
-        most = max(most, BLOCK_NUMBERS // 16)  # only the edges need a bound
+        most = max(most, budget // 16)  # only the edges need a bound
     ends = (starts[targets + 1] - starts[targets] + 1).cumsum(0)
     yield from targets.split((ends // most).unique_consecutive(return_counts=True)[1].tolist())

@@ -6,6 +6,7 @@ import torch
 from helpers import assert_same, leaf
 from torch import nn
 from torch.nn.utils import prune as torch_prune
+from torch.nn.utils.parametrizations import weight_norm
 
 import graphnn as gnn
 
@@ -43,6 +44,18 @@ def test_equals_torchs_masks(scope, amount):
                 ours.weight.grad, theirs.weight_orig.grad[theirs.weight_mask > 0]
             )
     assert all(layer.weight.all() for layer in weighted(model))
+
+
+@pytest.mark.parametrize("amount", [0.3, 0.9])
+def test_kernels_run_a_small_pruned_layer(amount):
+    layer, x = nn.Linear(6, 20).double(), leaf(2, 6)
+    small = gnn.prune(layer, amount)
+    torch_prune.l1_unstructured(layer, "weight", amount)
+    with gnn.backend("sparse"):  # by default, so few edges run in plain torch
+        assert_same(lambda: small(x), lambda: layer(x), [x])
+        small(x).square().sum().backward()
+    layer(x).square().sum().backward()
+    torch.testing.assert_close(small.weight.grad, layer.weight_orig.grad[layer.weight_mask > 0])
 
 
 def test_trains_saves_loads_and_returns_to_dense():
@@ -135,6 +148,109 @@ def test_channels_of_whole_networks(build):
     assert small.eval()(x).shape == model.eval()(x).shape
 
 
+class Joined(nn.Module):
+    """Concatenates the results of its branches."""
+
+    def __init__(self, *branches):
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+
+    def forward(self, x):
+        return torch.cat([branch(x) for branch in self.branches], 1)
+
+
+class Shuffle(nn.Module):
+    def forward(self, x):
+        return x.view(len(x), 2, -1, *x.shape[2:]).transpose(1, 2).reshape(x.shape)
+
+
+def conv(before, after, groups=1):
+    return nn.Conv2d(before, after, 3, padding=1, groups=groups)
+
+
+def transposed(before, after, groups):
+    return nn.ConvTranspose2d(before, after, 2, 2, groups=groups)
+
+
+GROUPED = {  # the layers after an input of 8 channels, and the widths that they should be left with
+    "multiplier": (lambda: [conv(8, 16, 8), conv(16, 2)], [8, 2]),
+    "hidden multiplier": (lambda: [conv(8, 8), conv(8, 32, 8), conv(32, 2)], [8, 16, 2]),
+    "one output each": (lambda: [conv(8, 16), conv(16, 4, 4), conv(4, 2)], [8, 4, 2]),
+    "depthwise": (lambda: [conv(8, 8), conv(8, 8, 8), conv(8, 2)], [4, 4, 2]),
+    "two groups": (lambda: [conv(8, 8), conv(8, 12, 2), conv(12, 2)], [4, 6, 2]),
+    "to one each": (lambda: [conv(8, 8), conv(8, 8, 4), conv(8, 2)], [4, 4, 2]),
+    "two then three": (lambda: [conv(8, 24, 2), conv(24, 6, 3), conv(6, 2)], [12, 3, 2]),
+    "transposed": (lambda: [conv(8, 8), transposed(8, 12, 2), conv(12, 2)], [4, 6, 2]),
+    "transposed depthwise": (lambda: [conv(8, 6), transposed(6, 6, 6), conv(6, 2)], [3, 3, 2]),
+    "transposed multiplier": (lambda: [conv(8, 4), transposed(4, 8, 4), conv(8, 2)], [4, 4, 2]),
+    "joined": (lambda: [Joined(conv(8, 4), conv(8, 12)), conv(16, 2, 2)], [2, 6, 2]),
+    "half joined": (
+        lambda: [
+            Joined(nn.Sequential(conv(8, 8), Shuffle()), conv(8, 8)),
+            conv(16, 8, 2),
+            conv(8, 2),
+        ],
+        [8, 8, 4, 2],
+    ),
+    "weight norm": (
+        lambda: [conv(8, 8), weight_norm(conv(8, 8, 2)), conv(8, 8), conv(8, 2)],
+        [8, 8, 4, 2],
+    ),
+    "shuffled": (lambda: [conv(8, 8), nn.ChannelShuffle(2), conv(8, 8, 2), conv(8, 2)], [8, 4, 2]),
+    "shuffled by hand": (lambda: [conv(8, 8), Shuffle(), conv(8, 8, 2), conv(8, 2)], [8, 4, 2]),
+    "pixels": (lambda: [conv(8, 8), nn.PixelShuffle(2), conv(2, 8), conv(8, 2)], [8, 4, 2]),
+}
+
+
+def convolutions(model):
+    return [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.ConvTranspose2d)]
+
+
+@pytest.mark.parametrize("scope", ["layer", "global"])
+@pytest.mark.parametrize("name", GROUPED)
+def test_grouped_layers_compute_what_the_kept_channels_did(name, scope):
+    build, widths = GROUPED[name]
+    model, x = nn.Sequential(*build()).double(), leaf(2, 8, 4, 4)
+    small = gnn.prune_channels(model, 0.5, x, scope=scope)
+    if scope == "layer":
+        assert [layer.out_channels for layer in convolutions(small)] == widths
+    for whole, part in zip(convolutions(model), convolutions(small), strict=True):
+        is_kept = torch.isin(whole.bias, part.bias).view(-1, 1, 1)  # a bias tells its channel
+        whole.register_forward_hook(lambda _, x, out, is_kept=is_kept: out * is_kept)
+    assert_same(lambda: small(x), lambda: model(x), [x])
+
+
+@pytest.mark.parametrize("grouped", [lambda: conv(8, 4, 2), lambda: transposed(8, 4, 2)])
+def test_each_group_loses_its_own_weakest_inputs(grouped):
+    model = nn.Sequential(conv(8, 8), grouped())
+    nn.init.constant_(model[0].weight, 0.1)
+    kept = [0, 1, 5, 7]
+    with torch.no_grad():
+        for channel in kept:
+            group, within = divmod(channel, 4)
+            own = channel if model[1].transposed else (slice(2 * group, 2 * group + 2), within)
+            model[1].weight[own] = 9.0
+    small = gnn.prune_channels(model, 0.5, torch.randn(1, 8, 4, 4))
+    assert torch.equal(small[0].bias, model[0].bias[kept])
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: [conv(8, 8), conv(8, 16, 8)],
+        lambda: [Joined(conv(8, 1), conv(8, 1), conv(8, 2)), conv(4, 2, 2)],
+        lambda: [conv(8, 8), nn.GroupNorm(8, 8), conv(8, 2)],
+    ],
+)
+def test_groups_that_can_lose_nothing_are_named(layers):
+    model = nn.Sequential(*layers())
+    before = copy.deepcopy(model)
+    with pytest.raises(ValueError, match="groups of 1 must lose equally many"):
+        gnn.prune_channels(model, 0.5, torch.randn(1, 8, 4, 4))
+    assert repr(model) == repr(before)
+    torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+
+
 def test_only_the_feed_forward_part_of_a_transformer_shrinks():
     model, x = gnn.models.TransformerModel(3, 8, 2, heads=2), torch.randn(2, 5, 3)
     small = gnn.prune_channels(model, 0.75, x)
@@ -153,6 +269,14 @@ def test_only_the_feed_forward_part_of_a_transformer_shrinks():
         (lambda: gnn.prune_channels(network(), 0.5), "example"),
         (lambda: gnn.prune_channels(gnn.prune(network(), 0.5), 0.5, None), "densify"),
         (lambda: gnn.prune_channels(nn.Linear(2, 2), 0.5, torch.ones(2)), "no hidden"),
+        (
+            lambda: gnn.prune_channels(
+                nn.Sequential(Joined(nn.Tanh(), conv(2, 4)), conv(6, 2)),
+                0.5,
+                torch.ones(1, 2, 3, 3),
+            ),
+            "includes the input",
+        ),
     ],
 )
 def test_errors(call, message):

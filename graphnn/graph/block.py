@@ -28,7 +28,10 @@ class Block(Graph):
     def __init__(self, graph: Graph, nodes: Tensor, edge_ids: Tensor, degrees: Tensor) -> None:
         sizes = graph.num_src, graph.num_dst
         super().__init__(graph.endpoints(), sizes, True, graph.relation_ids())
-        self.nodes = as_ids(nodes, "nodes")
+        self._locate(as_ids(nodes, "nodes"), edge_ids, degrees)
+
+    def _locate(self, nodes: Tensor, edge_ids: Tensor, degrees: Tensor) -> None:
+        self.nodes = nodes
         self._find_edge_ids, self._find_degrees = lambda: edge_ids, lambda: degrees
 
     @staticmethod
@@ -46,7 +49,7 @@ class Block(Graph):
         """
 
         def find_degrees() -> Tensor:
-            degrees = _degrees(whole).index_select(1, nodes)
+            degrees = torch.stack([row.index_select(0, nodes) for row in _degrees(whole)])
             if lost_degrees is not None:
                 degrees[:, : lost_degrees.shape[1]] -= lost_degrees
             return degrees

@@ -14,7 +14,8 @@ def places_between(graph: Graph, pairs: numpy.ndarray) -> numpy.ndarray:
     earlier = counts.cumsum() - counts
     found = numpy.arange(counts.sum()) + (firsts - earlier).repeat(counts)
     places = numpy.sort(_by_source(graph)[found] & _LOW_HALF)
-    is_new = numpy.diff(places, prepend=-1) != 0
+    is_new = numpy.ones(len(places), bool)
+    is_new[1:] = places[1:] != places[:-1]
     return places[is_new].astype(numpy.int32)
 
 
@@ -29,7 +30,7 @@ def _runs(graph: Graph, pairs: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndar
     """Where each pair's edges begin and end in `_by_source`; then the same for the way back."""
     sources, targets = pairs.ravel().astype(numpy.int64), pairs[::-1].ravel()
     keys, starts = _by_source(graph), graph.csr().offsets.numpy()
-    bounds = numpy.stack([starts[targets], starts[targets + 1]], axis=1) | sources[:, None] << 32
+    bounds = sources[:, None] << 32 | starts[targets[:, None] + (0, 1)]
     order = bounds[:, 0].argsort()  # searches that follow each other then share the cache
     runs = numpy.empty_like(bounds)
     runs[order] = keys.searchsorted(bounds[order])

@@ -42,13 +42,13 @@ class _Gaps(NamedTuple):
 
     @staticmethod
     def at(places: numpy.ndarray, starts: Tensor, seeds: numpy.ndarray) -> "_Gaps":
-        first, end = (places.searchsorted(starts.numpy()[rows]) for rows in (seeds, seeds + 1))
-        of_seeds = numpy.stack([first, end - first], axis=1)
+        of_seeds = places.searchsorted(starts.numpy()[seeds[:, None] + (0, 1)])
+        of_seeds[:, 1] -= of_seeds[:, 0]
         return _Gaps(torch.from_numpy(places), torch.from_numpy(of_seeds))
 
     @property
-    def counts(self) -> Tensor:
-        return self.of_seeds[:, 1]
+    def counts(self) -> numpy.ndarray:
+        return self.of_seeds.numpy()[:, 1]
 
 
 _NO_GAPS = _Gaps(
@@ -99,16 +99,17 @@ class Sampler:
 
     def _hide(self, pairs: numpy.ndarray, seeds: numpy.ndarray) -> tuple[_Gaps, Tensor]:
         """The gaps in the rows that are drawn from, and what the seeds' `Block.degrees` lose."""
-        starts = self.graph.csr().offsets
-        places = places_between(self.graph, pairs)
-        loop_places = places_between(self.graph, pairs[:, pairs[0] == pairs[1]])
-        gaps, loops = _Gaps.at(places, starts, seeds), _Gaps.at(loop_places, starts, seeds)
-        lost = torch.stack([gaps.counts - loops.counts, loops.counts])
+        starts, places = self.graph.csr().offsets, places_between(self.graph, pairs)
+        gaps = _Gaps.at(places, starts, seeds)
+        lost = numpy.zeros((2, len(seeds)), numpy.int32)
+        if (is_loop := pairs[0] == pairs[1]).any():
+            lost[1] = _Gaps.at(places_between(self.graph, pairs[:, is_loop]), starts, seeds).counts
+        lost[0] = gaps.counts - lost[1]
         if self._kept is not None:  # those rows lack the edges of weight 0
             kept = self._kept.numpy()
             first, end = kept.searchsorted(places), kept.searchsorted(places, side="right")
             gaps = _Gaps.at(first[first < end].astype(numpy.int32), self._starts, seeds)
-        return gaps, lost
+        return gaps, torch.from_numpy(lost)
 
     def _draw(self, nodes: numpy.ndarray, fanout: int, key: int, gaps: _Gaps) -> tuple[Tensor, ...]:
         kernels = import_whole("graphnn.graph.sampling_kernels")

@@ -176,7 +176,7 @@ def number_sources() -> Body:
         task: int, sources: Pointer, offsets: Pointer, nodes: Pointer, count: int,
         numbers: Pointer, total: Pointer,
     ) -> None:  # fmt: skip
-        num_edges = offsets[count]
+        num_targets, num_edges = count, offsets[count]
         for at in range(count):
             numbers[nodes[at]] = at + 1
         for edge in range(num_edges):  # with no branch, since half would be guessed wrong
@@ -187,15 +187,15 @@ def number_sources() -> Body:
             count += is_new
             number += count & -is_new
             numbers[source], sources[edge] = number, number - 1
-        for at in range(count):
+        # Each copy of a repeated target has its own self-loops, or they would not be loops.
+        for at in range(num_targets):
             last_copy = numbers[nodes[at]] - 1
-            if last_copy == at:
-                numbers[nodes[at]] = 0
-                continue
-            # Each copy of a repeated target has its own self-loops, or they would not be loops.
-            for edge in range(offsets[at], offsets[at + 1]):
-                if sources[edge] == last_copy:
-                    sources[edge] = at
+            if last_copy != at:
+                for edge in range(offsets[at], offsets[at + 1]):
+                    if sources[edge] == last_copy:
+                        sources[edge] = at
+        for at in range(count):
+            numbers[nodes[at]] = 0
         total[0] = count
 
     return body

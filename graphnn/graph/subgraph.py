@@ -36,10 +36,10 @@ class Subgraph(Graph):
                 if (kinds := block.relation_ids()) is not None:
                     relations.append(kinds[start:])
             widest, count = blocks[0], blocks[0].num_src
-            joined = Graph.trusting(torch.cat(edges, dim=1), count, count, True, True)
+            joined = Block.trusting(torch.cat(edges, dim=1), count, count, True, True)
             joined._relations = torch.cat(relations) if relations else None
-            block = Block(joined, widest.nodes, torch.cat(ids), widest.degrees)
-        return Subgraph(block, len(blocks))
+            joined._locate(widest.nodes, torch.cat(ids), widest.degrees)
+        return Subgraph(joined, len(blocks))
 
     def to(self, device: torch.device | str) -> "Subgraph":
         moved = self.block.to(device)

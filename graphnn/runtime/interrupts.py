@@ -12,6 +12,8 @@ from functools import cache
 from importlib import import_module
 from types import FrameType, ModuleType
 
+from graphnn.runtime.modes import uncompiled
+
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
@@ -23,6 +25,7 @@ def uninterrupted() -> Iterator[None]:
         yield
 
 
+@uncompiled
 @cache
 def import_whole(name: str) -> ModuleType:
     """Import a module of kernels on first use. Numba or Triton loads with it."""

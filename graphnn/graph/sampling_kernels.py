@@ -19,9 +19,8 @@ _STRIDE = 0x9E3779B97F4A7C15
 
 
 @helper
-def _mixed(bits: int) -> uint64:
+def _mixed(state: uint64) -> uint64:
     """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    state = uint64(bits)
     state = (state ^ (state >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> uint64(27))) * uint64(0x94D049BB133111EB)
     return state ^ (state >> uint64(31))
@@ -57,10 +56,12 @@ def count_draws() -> Body:
         fanout: int,
         offsets: Pointer,
     ) -> None:
+        for at in range(count):  # in a loop of their own, these cache misses overlap
+            offsets[at + 1] = starts[nodes[at] + 1] - starts[nodes[at]]
         offsets[0] = total = 0
         for at in range(count):
             num_gaps = own_gaps[2 * at + 1] if at < num_seeds else 0
-            total += min(starts[nodes[at] + 1] - starts[nodes[at]] - num_gaps, fanout)
+            total += min(offsets[at + 1] - num_gaps, fanout)
             offsets[at + 1] = total
 
     return body
@@ -79,12 +80,12 @@ def draw_edges() -> Body:
         first, last = task * TASK_NODES, min((task + 1) * TASK_NODES, count)
         for at in range(first, last):
             node, out = nodes[at], offsets[at]
-            first_gap = num_gaps = 0
+            first_gap = num_gaps = numba.int64(0)  # a literal would compile the helper twice
             if at < num_seeds:
                 first_gap, num_gaps = own_gaps[2 * at], own_gaps[2 * at + 1]
             start, wanted = starts[node], offsets[at + 1] - out
             degree = starts[node + 1] - start - num_gaps
-            stream = _mixed(key ^ node)
+            stream = _mixed(uint64(key ^ node))
             for slot in range(wanted):
                 targets[out + slot], places[out + slot] = at, start + slot
             if 0 < wanted < degree:
@@ -96,7 +97,7 @@ def draw_edges() -> Body:
                 else:
                     _scan(stream, start, degree, wanted, places, out)
             if num_gaps:
-                passed = previous = 0
+                passed = previous = numba.int64(0)
                 for edge in range(out, out + wanted):
                     place = places[edge]
                     known = passed if place > previous else 0
@@ -139,7 +140,7 @@ def _race(
 
     It jumps over the edges that would come too late (Efraimidis and Spirakis, 2006).
     """
-    passed = 0
+    passed = numba.int64(0)
     for slot in range(wanted):
         passed = _gaps_before(start + slot, passed, *row_gaps)
         rate = weights[start + slot + passed]

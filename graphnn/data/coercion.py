@@ -60,6 +60,11 @@ def _joined(items: list[GraphData]) -> GraphData:
         parts = [getattr(item, name) for item in items]
         if all(part is not None for part in parts):
             per_node[name] = torch.cat(parts).cpu()
+    if any(item.extras for item in items):
+        from torch_geometric.data import Batch
+
+        joined = Batch.from_data_list([item.to_pyg() for item in items])
+        per_node["extras"] = GraphData.from_pyg(joined).extras
     return GraphData(
         packed.graph,
         packed.x,

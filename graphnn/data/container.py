@@ -2,21 +2,18 @@
 
 import json
 import mmap
-import os
-import secrets
-import shutil
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from graphnn.data.readers.tables import PathLike
+from graphnn.data.readers.files import PathLike
+from graphnn.data.writing import replacing
 
-VERSION = 1
+VERSION = 2
 
 # Without it, Linux refuses a private mapping that is larger than memory.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
@@ -28,29 +25,14 @@ _TYPES = {
 _OPENED_BY = {"model": "graphnn.load", "graph": "graphnn.data.open_graph", "checkpoint": "fit"}
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A new file, which takes the place of `path` only once it is whole and on the disk."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise ValueError(f"{path} is a folder or a device; name a file")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
-        partial.touch()
-        if target.exists():
-            shutil.copymode(target, partial)
-        mode = partial.stat().st_mode
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.chmod(mode)  # safetensors makes its own file, for its owner alone
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write(path: PathLike, kind: str, description: Any, tensors: Mapping[str, Tensor]) -> None:
+def write(
+    path: PathLike,
+    kind: str,
+    description: Any,
+    tensors: Mapping[str, Tensor],
+    inputs: Iterable[Path] = (),
+) -> None:
+    """`inputs` are the files that the contents came from. Only one of this kind may be replaced."""
     from safetensors import SafetensorError
     from safetensors.torch import save_file
 
@@ -65,7 +47,7 @@ def write(path: PathLike, kind: str, description: Any, tensors: Mapping[str, Ten
     text = json.dumps(description)
     metadata = {"graphnn": kind, "format_version": str(VERSION), "description": text}
     metadata |= {"header_checksum": checksum(text, _shapes(plain)), "checksum": checksum(plain)}
-    with replacing(path) as partial:
+    with replacing(path, [file for file in inputs if _kind_of(file) != kind]) as partial:
         try:
             save_file(plain, partial, metadata)
         except SafetensorError as error:
@@ -110,6 +92,25 @@ def checksum(*parts: Any) -> str:
     return digest.hexdigest()
 
 
+def as_tensor(value: Any, **options: Any) -> Tensor:
+    """As JSON, for what may be too long for the header, which holds 100 MB at most."""
+    return torch.frombuffer(bytearray(json.dumps(value, **options).encode()), dtype=torch.uint8)
+
+
+def from_tensor(text: Tensor) -> Any:
+    return json.loads(text.numpy().tobytes())
+
+
+def _kind_of(file: Path) -> str | None:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(file, "numpy") as opened:
+            return (opened.metadata() or {}).get("graphnn")
+    except (SafetensorError, OSError):
+        return None
+
+
 def _shapes(tensors: Mapping[str, Tensor]) -> list[Any]:
     return [(name, str(tensors[name].dtype), [*tensors[name].shape]) for name in sorted(tensors)]
 
@@ -119,9 +120,9 @@ def _check_kind(metadata: Mapping[str, str], kind: str, file: Path) -> None:
     if found != kind:
         hint = f"; it is a {found}, for {_OPENED_BY[found]}" if found in _OPENED_BY else ""
         raise ValueError(f"{file} is damaged, or is no graphnn {kind}{hint}")
-    if version != str(VERSION):
+    if version not in [str(number) for number in range(1, VERSION + 1)]:
         raise ValueError(
-            f"{file} has format version {version}, and this release reads {VERSION}; "
+            f"{file} has format version {version}, and this release reads up to {VERSION}; "
             "upgrade graphnn, or restore the file if it is damaged"
         )
 

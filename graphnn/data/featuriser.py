@@ -38,7 +38,8 @@ class Flags(NamedTuple):
 
 def parse(smiles: str) -> Any:
     """RDKit's molecule, or None. Text after a space is an error, unless it is CXSMILES."""
-    return _parse(smiles, _parser(is_quick=False))
+    with rdBase.BlockLogs():
+        return _parse(smiles, _parser(is_quick=False))
 
 
 def featurise(texts: Sequence[str]) -> Flags:

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 from graphnn.data.graph_data import GraphData
+from graphnn.data.schema.description import Schema
+from graphnn.data.schema.roles import MASKS
+from graphnn.data.schema.source import Source
 from graphnn.graph import Batch, batch
 from graphnn.graph.members import Members, Ranges
 
@@ -55,10 +58,15 @@ class GraphSet:
         if y is not None:
             _check_rows(y, "y", graph.num_graphs)
         self.y, self.target_names, self.class_names = y, target_names, class_names
+        self.source = Source()
+        self.train_mask = self.val_mask = self.test_mask = None
+        self.originals: list[Any] = []
+        """A PyG `Data` for each graph, where they have fields of the user's own."""
 
     @staticmethod
     def from_graphs(graphs: Iterable[Any]) -> "GraphSet":
         """Packs `GraphData` or PyG `Data` objects, such as those of any PyG data set."""
+        graphs = [*graphs]
         items = [g if isinstance(g, GraphData) else GraphData.from_pyg(g) for g in graphs]
         joined: dict[str, Any] = {}
         for name in (*_FEATURES, "y"):
@@ -74,11 +82,19 @@ class GraphSet:
                 joined[name] = torch.cat(parts)
         if "y" in joined and not joined["y"].is_floating_point():
             joined["y"] = joined["y"].squeeze(1)
-        return GraphSet(batch(item.graph for item in items).to("cpu"), **joined)  # type: ignore[arg-type]
+        packed = GraphSet(batch(item.graph for item in items).to("cpu"), **joined)  # type: ignore[arg-type]
+        if any(item.extras for item in items):
+            packed.originals = [g.to_pyg() if isinstance(g, GraphData) else g for g in graphs]
+        return packed
 
     def to_pyg(self) -> list[Any]:
         """A PyG `Data` for each graph."""
         return [item.to_pyg() for item in self]
+
+    @property
+    def schema(self) -> Schema:
+        """The description of the data, which printing it shows."""
+        return self.source.schema.fitted_to_labels(self.y, self.target_names, self.class_names)
 
     @property
     def graph(self) -> Batch:
@@ -104,9 +120,10 @@ class GraphSet:
     def num_edge_features(self) -> int:
         return self._width("edge_attr")
 
-    def batch(self, rows: numpy.ndarray) -> GraphBatch:
+    def batch(self, rows: Any) -> GraphBatch:
         """The graphs with these row numbers, joined."""
-        graph, nodes, edges = self._members.take(rows)
+        is_plain = isinstance(rows, numpy.ndarray) and rows.ndim == 1 and rows.dtype.kind == "i"
+        graph, nodes, edges = self._members.take(rows if is_plain else self._rows(rows).reshape(-1))
         y = None if self.y is None else self.y.index_select(0, nodes.ids)
         edge_attr, edge_weight = self._copy("edge_attr", edges), self._copy("edge_weight", edges)
         return GraphBatch(graph, self._copy("x", nodes), y, edge_attr, edge_weight, nodes.ids)
@@ -118,22 +135,26 @@ class GraphSet:
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
+        rows = self._rows(index)
+        if rows.ndim:
+            return self._subset(rows)
+        one = self.batch(rows)
+        extras = GraphData.from_pyg(self.originals[rows]).extras if self.originals else {}
+        return GraphData(one.graph, one.x, one.y, one.edge_weight, one.edge_attr, extras=extras)
+
+    def __repr__(self) -> str:
+        summary = f"{type(self).__name__}({len(self)}, num_features={self.num_features})"
+        return "\n".join([summary, *repr(self.schema).splitlines()])
+
+    def _rows(self, index: Any) -> numpy.ndarray:
         if isinstance(index, slice):
-            return self._subset(numpy.arange(*index.indices(len(self))))
+            return numpy.arange(*index.indices(len(self)))
         rows = index.numpy(force=True) if isinstance(index, Tensor) else numpy.asarray(index)
         if rows.dtype == bool and rows.shape == (len(self),):
             rows = rows.nonzero()[0]
         if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu"):
             raise IndexError(f"choose graphs by number, slice, list or a mask of {len(self)}")
-        rows = rows.astype(numpy.int64) + len(self) * (rows < 0)
-        if rows.ndim:
-            return self._subset(rows)
-        one = self.batch(rows.reshape(1))
-        return GraphData(one.graph, one.x, one.y, one.edge_weight, one.edge_attr)
-
-    def __repr__(self) -> str:
-        targets = f", targets={list(self.target_names)}" if self.target_names else ""
-        return f"{type(self).__name__}({len(self)}, num_features={self.num_features}{targets})"
+        return rows.astype(numpy.int64) + len(self) * (rows < 0)
 
     def _subset(self, rows: numpy.ndarray) -> Self:
         graph, nodes, edges = self._members.take(rows)
@@ -143,6 +164,10 @@ class GraphSet:
             name: (nodes if name == "x" else edges).copy(values, values.dtype)
             for name, values in self.stored.items()
         }
+        for name in MASKS:
+            mask = getattr(self, name)
+            setattr(part, name, None if mask is None else mask[nodes.ids])
+        part.originals = self.originals and [self.originals[row] for row in rows]
         return part
 
     def _copy(self, name: str, ranges: Ranges) -> Tensor | None:

@@ -5,28 +5,30 @@ from torch import Tensor
 
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
-from graphnn.data.task import Data, Task, plain_ids
+from graphnn.data.known_nodes import positions_among
+from graphnn.data.task import Data, Task
 from graphnn.graph import Graph
 from graphnn.graph.members import Ranges
 from graphnn.ops.sparse_features import Features, SparseFeatures, sparse_if_faster
+from graphnn.runtime.memory import total_memory
 
 _CHUNK_NUMBERS = 1 << 24
-_LARGEST_SCANNED = 1 << 28  # numbers; finding the non-zeros of more would fill the memory
+_BYTES_PER_SCANNED = 64  # of all memory; finding the non-zeros of more numbers would fill it
 
 
 class NodeInputs:
-    """The features of `data`, in the columns of `task`. A node without any is its own feature."""
+    """The features of conformed `data`. A node that the model knows by id is its own feature."""
 
-    def __init__(self, task: Task, data: GraphData, may_be_sparse: bool) -> None:
+    def __init__(self, task: Task, data: GraphData, may_be_sparse: bool, is_by_id: bool) -> None:
         self.x: Features
-        if task.node_ids is not None:
-            known = _positions(task.node_ids, data)
-            entries = torch.stack([known, torch.arange(len(known))])
-            graph = Graph(entries, (task.num_features, len(known)))
-            self.x = SparseFeatures(graph, torch.ones(len(known)))
+        if is_by_id:
+            self.x = one_hot(task.known_nodes.positions_in(data), len(task.known_nodes.ids))  # type: ignore[union-attr]
+        elif task.node_ids is not None:
+            self.x = one_hot(positions_among(task.node_ids, data), task.num_features)
+        elif data.x is None:
+            self.x = torch.zeros(data.graph.num_dst, 0)
         else:
-            x = _aligned(task, data)
-            self.x = compact(x) if may_be_sparse else x
+            self.x = compact(as_matrix(data.x)) if may_be_sparse else as_matrix(data.x)
 
     def rows(self, nodes: Tensor) -> Features:
         if isinstance(self.x, Tensor):
@@ -40,9 +42,16 @@ class NodeInputs:
         return SparseFeatures(graph, values)
 
 
+def one_hot(positions: Tensor, width: int) -> SparseFeatures:
+    """[len(positions), width], with an empty row where the position is -1."""
+    rows = (positions >= 0).nonzero().squeeze(1)
+    graph = Graph(torch.stack([positions[rows], rows]), (width, len(positions)))
+    return SparseFeatures(graph, torch.ones(len(rows), device=rows.device))
+
+
 def compact(x: Tensor) -> Features:
     """A matrix that is mostly zeros as `SparseFeatures`."""
-    if x.numel() > _LARGEST_SCANNED:
+    if x.numel() * _BYTES_PER_SCANNED > total_memory(x.device):
         return x
     return sparse_if_faster(x if x.is_floating_point() else x.float())
 
@@ -67,31 +76,3 @@ def check_finite(data: Data) -> None:
             if not chunk.sum().isfinite() and (faults := (~chunk.isfinite()).nonzero()).numel():
                 row, column = faults[0].tolist()
                 raise ValueError(f"{name}[{at * rows + row}, {column}] is {chunk[row, column]}")
-
-
-def _positions(known: list, data: GraphData) -> Tensor:
-    places = {str(name): at for at, name in enumerate(known)}
-    try:
-        return torch.tensor([places[str(name)] for name in plain_ids(data)], dtype=torch.int64)
-    except KeyError as error:
-        raise ValueError(
-            f"the model was fitted without features, and so knows nodes by id; {error} is new"
-        ) from None
-
-
-def _aligned(task: Task, data: GraphData) -> Tensor:
-    if data.x is None:
-        raise ValueError("the model was fitted to node features, but this graph has none")
-    x, wanted = as_matrix(data.x), task.feature_names
-    if wanted and data.feature_names and wanted != [*data.feature_names]:
-        places = {name.casefold(): at for at, name in enumerate(data.feature_names)}
-        # A text column has a flag for each value in it, and another file may lack some values.
-        texts = {name.partition("=")[0] for name in places if "=" in name}
-        for name in wanted:
-            if name.casefold() not in places and name.casefold().partition("=")[0] not in texts:
-                raise ValueError(f"the model needs the feature {name!r}, which this graph lacks")
-        columns = [places.get(name.casefold(), x.shape[1]) for name in wanted]
-        x = torch.nn.functional.pad(x, (0, 1))[:, columns]
-    if x.shape[1] != task.num_features:
-        raise ValueError(f"the model was fitted to {task.num_features} features, not {x.shape[1]}")
-    return x

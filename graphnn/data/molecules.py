@@ -2,6 +2,9 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy
@@ -9,8 +12,14 @@ import torch
 from torch import Tensor
 
 from graphnn.data.graph_set import GraphSet
+from graphnn.data.schema.description import Schema
+from graphnn.data.schema.sheet import array_labels
+from graphnn.data.schema.source import Source
+from graphnn.data.schema.spelling import quoted
+from graphnn.data.schema.targets import Labels
 from graphnn.data.splits import FRACTIONS, Fractions, Split, group_split
 from graphnn.graph import Batch, Graph
+from graphnn.graph.members import Members
 from graphnn.runtime.extras import require_extra
 
 if TYPE_CHECKING:
@@ -25,6 +34,8 @@ class Molecules(GraphSet):
     """A `GraphSet` made from SMILES or from RDKit molecules, with a row for each.
 
     One that cannot be read is named in a warning, and stays as a graph with no atoms.
+    `y` is a column, a DataFrame, an array or a list, which is read as a file's columns are. Numbers
+    are measurements, unless `classes` is true or they are positions among `class_names`.
 
     Attributes:
         smiles: the text of each molecule.
@@ -33,20 +44,57 @@ class Molecules(GraphSet):
     """
 
     def __init__(
-        self, smiles: Iterable[Any], y: Any = None,
-        *, target_names: Sequence[str] | None = None, class_names: Sequence[str] | None = None,
-        table: "pandas.DataFrame | None" = None, first_row: int = 0,
-    ) -> None:  # fmt: skip
-        self.featurisation = featuriser().VERSION
+        self,
+        smiles: Iterable[Any],
+        y: Any = None,
+        *,
+        target_names: Sequence[str] | None = None,
+        class_names: Sequence[str] | None = None,
+        classes: bool | None = None,
+        table: "pandas.DataFrame | None" = None,
+        first_row: int = 0,
+    ) -> None:
+        labels = Labels([], None)
+        if y is not None:
+            labels = array_labels(y, target_names, class_names, classes, of_nodes=False)
+        self.featurisation, self.table = featuriser().VERSION, table
         self.smiles = [*map(as_smiles, [smiles] if isinstance(smiles, str) else smiles)]
-        self.table = table
-        sizes, atoms, edges, bonds = map(torch.from_numpy, _featurise(self.smiles))
+        graph, atoms, bonds = _featurise(self.smiles)
         super().__init__(
-            Batch(Graph(edges, len(atoms)), sizes), atoms, _as_labels(y), bonds,
-            target_names=target_names, class_names=class_names,
-        )  # fmt: skip
-        self.is_valid = sizes > 0
+            graph,
+            atoms,
+            labels.y,
+            bonds,
+            target_names=labels.target_names,
+            class_names=labels.class_names,
+        )
+        self.source = Source(Schema(tuple(labels.columns)))
+        self.is_valid = graph.membership().in_degree() > 0
         self._warn(first_row)
+
+    @property
+    def schema(self) -> Schema:
+        return replace(super().schema, keeps_fragments=any(map(_has_fragments, self.smiles)))
+
+    def parents(self) -> Self:
+        """Each salt or solvate as its parent molecule. `smiles` and `table` stay as they are."""
+        from graphnn.data.parents import parent_of
+
+        found = {text: parent_of(text) for text in set(self.smiles) if _has_fragments(text)}
+        if not found:
+            return self
+        if guessed := [text for text, parent in found.items() if parent.is_guessed]:
+            warnings.warn(
+                f"{len(guessed)} mixture(s), such as {quoted(min(guessed))}, count as their "
+                "largest molecule, because the training data had no mixtures",
+                stacklevel=2,
+            )
+        graph, atoms, bonds = _featurise(
+            [found[s].smiles if s in found else s for s in self.smiles]
+        )
+        parents = copy(self)
+        parents._members, parents.stored = Members(graph), {"x": atoms, "edge_attr": bonds}
+        return parents
 
     def random_split(self, fractions: Fractions = FRACTIONS, seed: int = 0) -> Split:
         """The valid rows, split at random. Repeats of a molecule stay in one part."""
@@ -56,19 +104,22 @@ class Molecules(GraphSet):
         """The valid rows, split so that no Bemis-Murcko scaffold is in two parts."""
         return self._split(True, fractions, seed)
 
-    def _split(self, by_scaffold: bool, fractions: Fractions, seed: int) -> Split:
+    def groups(self, by_scaffold: bool) -> list[str]:
+        """For each valid row, its scaffold or else its canonical SMILES."""
         from rdkit import Chem, rdBase
         from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
-        rows = self.is_valid.nonzero().squeeze(1)
-        mols = map(featuriser().parse, (self.smiles[row] for row in rows.tolist()))
+        mols = map(featuriser().parse, compress(self.smiles, self.is_valid.tolist()))
         with rdBase.BlockLogs():
-            groups = [
+            return [
                 MurckoScaffoldSmiles(mol=mol) if by_scaffold else Chem.MolToSmiles(mol)
                 for mol in mols
             ]
-        train, val, test = (rows[part] for part in group_split(groups, fractions, seed))
-        return train, val, test
+
+    def _split(self, by_scaffold: bool, fractions: Fractions, seed: int) -> Split:
+        rows = self.is_valid.nonzero().squeeze(1)
+        train, val, test = group_split(self.groups(by_scaffold), fractions, seed)
+        return rows[train], rows[val], rows[test]
 
     def _subset(self, rows: numpy.ndarray) -> Self:
         part = super()._subset(rows)
@@ -117,14 +168,14 @@ def as_smiles(molecule: Any) -> str:
     raise TypeError(f"a molecule is SMILES text or an RDKit Mol, not {type(molecule).__name__}")
 
 
-def _as_labels(y: Any) -> Tensor | None:
-    if y is None or isinstance(y, Tensor):
-        return y
-    labels = torch.from_numpy(numpy.array(y))
-    return labels.to(torch.get_default_dtype()) if labels.is_floating_point() else labels
+def _has_fragments(smiles: str) -> bool:
+    from rdkit import Chem
+
+    mol = featuriser().parse(smiles) if "." in smiles else None
+    return mol is not None and len(Chem.GetMolFrags(mol)) > 1
 
 
-def _featurise(smiles: list[str]) -> Iterable[numpy.ndarray]:
+def _featurise(smiles: list[str]) -> tuple[Batch, Tensor, Tensor]:
     """RDKit holds Python's lock, so a long list goes to as many processes as torch has threads."""
     module, workers = featuriser(), torch.get_num_threads()
     pieces = [smiles[start : start + _PIECE] for start in range(0, len(smiles) or 1, _PIECE)]
@@ -141,4 +192,7 @@ def _featurise(smiles: list[str]) -> Iterable[numpy.ndarray]:
     sizes, atoms, edges, bonds = zip(*parts, strict=True)
     starts = numpy.cumsum([0, *map(len, atoms)])
     joined = numpy.hstack([ids + start for ids, start in zip(edges, starts, strict=False)])
-    return numpy.concatenate(sizes), numpy.vstack(atoms), joined, numpy.vstack(bonds)
+    graph = Batch(
+        Graph(torch.from_numpy(joined), int(starts[-1])), torch.from_numpy(numpy.concatenate(sizes))
+    )
+    return graph, torch.from_numpy(numpy.vstack(atoms)), torch.from_numpy(numpy.vstack(bonds))

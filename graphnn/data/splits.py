@@ -13,6 +13,10 @@ Split = tuple[Tensor, Tensor, Tensor]
 FRACTIONS: Fractions = (0.8, 0.1, 0.1)
 
 
+class TooFewRowsError(ValueError):
+    """A part would be empty."""
+
+
 def random_split(
     rows: int, fractions: Fractions = FRACTIONS, seed: int = 0, classes: Tensor | None = None
 ) -> Split:
@@ -51,7 +55,7 @@ def group_split(
         fits = (at for at in (2, 1) if len(parts[at]) + len(rows) <= sizes[at])
         parts[next(fits, 0) if len(rows) <= largest else 0].extend(rows)
     if any(size and not part for size, part in zip(sizes, parts, strict=True)):
-        raise ValueError(
+        raise TooFewRowsError(
             f"{len(groups)} rows in {len(sets)} groups leave a part empty; use a random split"
         )
     return _as_split(*parts)
@@ -62,7 +66,7 @@ def _sizes(rows: int, fractions: Fractions) -> tuple[int, int, int]:
         raise ValueError(f"fractions must be three shares that add up to 1, not {fractions}")
     val, test = (max(round(rows * share), share > 0) for share in fractions[1:])
     if rows - val - test < (fractions[0] > 0):
-        raise ValueError(f"{rows} rows are too few to split into {fractions}")
+        raise TooFewRowsError(f"{rows} rows are too few to split into {fractions}")
     return rows - val - test, val, test
 
 

@@ -1,6 +1,7 @@
 """What is to be predicted from a data set, and how a model's outputs stand for it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,6 +10,12 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
+from graphnn.data.known_nodes import KnownNodes, plain_ids
+from graphnn.data.schema.description import EdgeSchema, Schema
+from graphnn.data.schema.spelling import listed
+from graphnn.data.schema.targets import have_repeats
+from graphnn.data.seen import Seen
+from graphnn.graph.pairing import is_symmetric
 
 Data = GraphData | GraphSet
 
@@ -30,11 +37,19 @@ class Task:
     scale: list[float]
     num_features: int
     feature_names: list[str] | None = None
-    node_ids: list[Any] | None = None
+    node_ids: list[Any] | None = field(default=None, repr=False)
     """The nodes that the model knows by id, where they had no features."""
     featurisation: str | None = None
     pools: bool = False
     """Whether the model gives a row per node, so that each graph's rows are averaged."""
+    schema: Schema = field(default_factory=Schema)
+    """The description of the training data, by which every later input is read."""
+    seen: Seen | None = field(default=None, repr=False)
+    """The rows that the model has been trained, validated and tested on."""
+    known_nodes: KnownNodes | None = field(default=None, repr=False)
+    """Those of an `IdNetwork`, where the features said too little."""
+    paths: tuple[Path, ...] = field(default=(), compare=False, repr=False)
+    """The files that the model came from, which nothing may replace. They are not saved."""
 
     @staticmethod
     def of(data: Data) -> "Task":
@@ -43,23 +58,32 @@ class Task:
         if not y.is_floating_point():
             class_names = class_names or [*map(str, range(int(y.max()) + 1))]
             if len(class_names) < 2 or y.max() >= len(class_names):
-                raise ValueError(f"the labels need two classes or more, all among {class_names}")
+                raise ValueError(
+                    f"the labels need two classes or more, all among {listed(class_names)}"
+                )
         columns = y.shape[1] if y.is_floating_point() else 0
         names = data.target_names or ([f"y{at}" for at in range(columns)] if columns > 1 else ["y"])
         if len(names) != max(columns, 1):
             raise ValueError(f"there are {len(names)} target names for {columns or 1} target(s)")
         task = Task(
-            "graph" if isinstance(data, GraphSet) else "node", [*names],
+            "graph" if isinstance(data, GraphSet) else "node",
+            [*names],
             None if columns else list(class_names or ()),
             ((y == 0) | (y == 1) | y.isnan()).all(0).tolist() if columns else [],
-            [0.0] * columns, [1.0] * columns, data.num_features or 1,
+            [0.0] * columns,
+            [1.0] * columns,
+            data.num_features or 1,
             featurisation=getattr(data, "featurisation", None),
-        )  # fmt: skip
+            schema=data.schema,
+        )
         if isinstance(data, GraphSet):
             return task
+        if task.schema.edges is not None:
+            edges = _as_they_are(task.schema.edges, data)
+            task = replace(task, schema=replace(task.schema, edges=edges))
         if data.x is None:
             return replace(task, num_features=len(y), node_ids=plain_ids(data))
-        return replace(task, feature_names=[*data.feature_names] if data.feature_names else None)
+        return replace(task, feature_names=task.schema.feature_names or None)
 
     def scaled_to(self, y: Tensor) -> "Task":
         """With each measurement's mean and standard deviation in the training labels `y`."""
@@ -74,6 +98,20 @@ class Task:
         scale = torch.where(is_binary | (scale == 0), 1, scale)
         return replace(self, mean=(mean * ~is_binary).tolist(), scale=scale.tolist())
 
+    def class_shares(self, y: Tensor) -> Tensor | None:
+        """[classes], among the labels `y`. A class without any has a small share."""
+        if not self.class_names:
+            return None
+        counts = y.bincount(minlength=self.num_outputs) + 0.5
+        return counts / counts.sum()
+
+    def prior(self, y: Tensor) -> Tensor:
+        """[num_outputs]: the best outputs for a model that knows only the training labels `y`."""
+        if (shares := self.class_shares(y)) is not None:
+            return shares.log() - shares.log().mean()
+        yes = (y.nansum(0) + 0.5) / ((~y.isnan()).sum(0) + 1)
+        return yes.logit().where(self._flags(y), 0)
+
     @property
     def num_outputs(self) -> int:
         return len(self.class_names or self.target_names)
@@ -86,7 +124,7 @@ class Task:
         if out.shape[1:] != (self.num_outputs,):
             raise ValueError(
                 f"the model gives shape {list(out.shape)}, but needs {self.num_outputs} "
-                f"output(s) per {self.level}, for {self.class_names or self.target_names}"
+                f"output(s) per {self.level}, for {listed(self.class_names or self.target_names)}"
             )
         return out
 
@@ -130,16 +168,34 @@ def labels(data: Data) -> Tensor:
         if (is_infinite := y.isinf().any(1)).any():
             raise ValueError(f"the label of {unit} {int(is_infinite.int().argmax())} is infinite")
         return y.to(torch.promote_types(y.dtype, torch.float32))
-    if data.class_names is None and (y.max() >= max(rows, 100) or ((y < -1) & (y != -100)).any()):
+    if data.class_names is None and not _are_class_numbers(y):
         raise ValueError("integer labels are classes, from 0 up; give measurements as floats")
     return y.squeeze(1).long().clamp(min=-1)
+
+
+def _as_they_are(edges: EdgeSchema, data: GraphData) -> EdgeSchema:
+    """The file may have listed each edge both ways, or the graph may have been edited since."""
+    if not (data.graph.num_edges and is_symmetric(data.graph)):
+        edges = replace(edges, direction="directed")
+    elif edges.direction == "directed":
+        edges = replace(edges, direction="symmetric")
+    return replace(
+        edges, weight=None if data.edge_weight is None else edges.weight or "edge_weight"
+    )
+
+
+def _are_class_numbers(y: Tensor) -> bool:
+    is_in_range = y.max() < max(len(y), 100) and not ((y < -1) & (y != -100)).any()
+    return bool(is_in_range) and have_repeats(*y[y >= 0].unique(return_counts=True))
+
+
+def task_of(model: torch.nn.Module) -> Task:
+    task = getattr(model, "fitted_task", None)
+    if task is None:
+        raise ValueError("this model has not been through graphnn.fit; call it directly instead")
+    return task
 
 
 def is_known(y: Tensor) -> Tensor:
     """[rows, T]: which of these labels are there."""
     return ~y.isnan() if y.is_floating_point() else (y >= 0).unsqueeze(1)
-
-
-def plain_ids(data: GraphData) -> list[Any]:
-    ids = range(data.graph.num_dst) if data.node_ids is None else data.node_ids
-    return [name if type(name) is int else str(name) for name in ids]

@@ -21,6 +21,28 @@ def networkx_edges(graph: "networkx.Graph") -> tuple[Tensor, list[dict[str, Any]
     return torch.tensor(ids, dtype=torch.int64), [edge[2] for edge in edges]
 
 
+def networkx_weights(
+    graph: "networkx.Graph", edge_rows: list[dict[str, Any]], name: str | None
+) -> tuple[str | None, list[Any]]:
+    """The attribute that holds the weights, if any does, and each edge's.
+
+    By default that is "weight" in any letter case, or else the numbers that GML calls "value".
+    An edge without one has the file's default, or else 1.
+    """
+    defaults = graph.graph.get("edge_default", {})
+    found = {key: value for row in (*edge_rows, defaults) for key, value in row.items()}
+    names = {str(key).casefold(): key for key in found}
+    if isinstance(found.get(names.get("value")), str):  # type: ignore[arg-type]
+        del names["value"]
+    if name is None:
+        name = "weight" if "weight" in found else names.get("weight", names.get("value"))
+    elif name not in found:
+        raise ValueError(f"no edge has the attribute {name!r}")
+    if name is None:
+        return None, []
+    return name, [row.get(name, defaults.get(name, 1)) for row in edge_rows]
+
+
 def to_networkx(
     edge_index: Tensor,
     node_ids: Sequence[Any],

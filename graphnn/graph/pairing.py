@@ -19,11 +19,32 @@ def undirected(graph: Graph) -> Graph:
     return Graph(edges.to(graph.device), graph.num_nodes)
 
 
-def merging(graph: Graph) -> Graph:
-    """A graph from the edges of `graph` to the edges of `undirected(graph)` that they become."""
-    pairs, merged = numpy.unique(_keys_both_ways(graph), return_inverse=True)
-    edges = torch.from_numpy(numpy.stack([numpy.tile(numpy.arange(graph.num_edges), 2), merged]))
-    return Graph(edges.to(graph.device), (graph.num_edges, len(pairs)))
+def lacks_opposite(graph: Graph) -> Tensor:
+    """bool [E]: the edges that no edge runs against."""
+    forward, backward = _keys_both_ways(graph).reshape(2, -1)
+    return torch.from_numpy(~numpy.isin(backward, forward)).to(graph.device)
+
+
+def merging(graph: Graph, kinds: Tensor | None = None) -> tuple[Graph, Tensor]:
+    """A graph from the edges to the undirected edges that they become, and the first of each.
+
+    That first is a position among the edges and then their opposites. Edges whose `kinds` [E]
+    differ stay apart. An opposite is only added for a kind where no edge runs that way already.
+    """
+    keys, count = _keys_both_ways(graph), graph.num_edges
+    origins = numpy.tile(numpy.arange(count), 2)
+    if kinds is not None:
+        is_kept = numpy.append(numpy.ones(count, bool), lacks_opposite(graph).numpy(force=True))
+        pairs = numpy.unique(keys, return_inverse=True)[1]
+        found, ranks = kinds.unique(return_inverse=True)
+        keys = pairs * len(found) + ranks.numpy(force=True)[origins]
+        is_kept |= numpy.isin(keys, keys[:count])
+        keys, origins = keys[is_kept], origins[is_kept]
+    _, firsts, merged = numpy.unique(keys, return_index=True, return_inverse=True)
+    if kinds is not None:
+        firsts = is_kept.nonzero()[0][firsts]
+    edges = torch.from_numpy(numpy.stack([origins, merged])).to(graph.device)
+    return Graph(edges, (count, len(firsts))), torch.from_numpy(firsts).to(graph.device)
 
 
 def _keys_both_ways(graph: Graph) -> numpy.ndarray:
@@ -50,8 +71,11 @@ def is_symmetric(graph: Graph) -> bool:
             mixed = (mixed ^ (mixed >> 29)) * _ODD_MULTIPLIER
         return int(mixed.sum())
 
-    chunks = (chunk.long() for chunk in graph.endpoints().split(_CHUNK_EDGES, dim=1))
-    return sum(checksum(a, b) - checksum(b, a) for a, b in chunks) % 2**64 == 0
+    def compare() -> bool:
+        chunks = (chunk.long() for chunk in graph.endpoints().split(_CHUNK_EDGES, dim=1))
+        return sum(checksum(a, b) - checksum(b, a) for a, b in chunks) % 2**64 == 0
+
+    return graph.derive("is_symmetric", compare)
 
 
 def opposites(graph: Graph) -> Graph:

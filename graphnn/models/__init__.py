@@ -20,7 +20,7 @@ from graphnn.models.images import (
 )
 from graphnn.models.layered import Layered
 from graphnn.models.mpnn import MPNN
-from graphnn.models.node_network import NodeNetwork
+from graphnn.models.node_network import IdNetwork, NodeNetwork
 from graphnn.models.perceptron import MLP
 from graphnn.models.scarselli import ScarselliGNN
 from graphnn.models.sequences import RecurrentModel, TransformerModel
@@ -44,6 +44,7 @@ __all__ = [
     "GoogLeNet",
     "GraphNetwork",
     "GraphSAGE",
+    "IdNetwork",
     "Layered",
     "NodeNetwork",
     "RecurrentModel",

@@ -15,7 +15,7 @@ from graphnn.data.task import Task
 from graphnn.graph.pairing import is_symmetric
 from graphnn.models.committees import Choice, Ensemble
 from graphnn.models.graph_network import GraphNetwork
-from graphnn.models.node_network import NodeNetwork
+from graphnn.models.node_network import IdNetwork, NodeNetwork
 from graphnn.models.scaling import Scaling
 
 _LARGEST_SPREAD = 20_000_000  # edges; ten steps reach too far to be sampled
@@ -28,6 +28,7 @@ def for_data(data: Any, *, ensemble: int = 1, seed: int = 0) -> Module:
 
     For molecules and other sets of graphs it is a `GraphNetwork`. For nodes it is a `Choice` of
     `NodeNetwork`s, among them a plain MLP, so that the validation data decides how edges are used.
+    Its `IdNetwork`s stay empty unless the neighbours' labels say more than the features do.
 
     Args:
         ensemble: above 1, an `Ensemble` of that many.
@@ -68,18 +69,20 @@ def _for_nodes(data: GraphData, task: Task) -> Callable[[], Module]:
     ways: list[dict[str, Any]] = [{"hops": 2, "two_way": two_way}]
     if data.graph.num_edges <= _LARGEST_SPREAD:
         ways.insert(0, {"spread": 10, "two_way": two_way, "is_weighted": is_weighted})
-    if x is not None:
-        ways.append({})
     # Words are many and redundant. Dropping one of a few measurements would only add noise.
     dropouts: Any = {"dropout": 0.5 if is_sparse else 0.2, "input_dropout": 0.5 * is_sparse}
     scaling = _scaling(x, task.num_features, is_sparse)
 
     def build() -> Module:
         members = [
-            NodeNetwork(task.num_features, 64, task.num_outputs, **dropouts, **way) for way in ways
+            NodeNetwork(task.num_features, 64, task.num_outputs, **dropouts, **way)
+            for way in (ways if x is None else [*ways, {}])
         ]
         for member in members:
             member.scaling.load_state_dict(scaling)
+        if x is not None:
+            with torch.random.fork_rng(devices=[]):  # spares, which leave the others' weights alone
+                members += [IdNetwork(64, task.num_outputs, **way) for way in ways]
         return Choice(members)
 
     return build

@@ -1,7 +1,8 @@
 """Calls any model on a graph, going by the names of its arguments."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +24,8 @@ class Inputs(NamedTuple):
     """A `Graph`, or a block per layer."""
     edge_weight: Tensor | None = None
     edge_attr: Tensor | None = None
+    fields: Any = None
+    """The user's own, as a PyG `Data` or `Batch`, for a model that reads them."""
 
 
 class Caller:
@@ -30,6 +33,7 @@ class Caller:
 
     Its `forward` may take `(x)`, `(data)` as in PyG, or `(x, graph)` followed by any of
     `edge_weight`, `edge_attr` and `batch`. `supports_edge_weight = False` declines the weights.
+    It may also name fields of the user's own, such as `pos` or `edge_type`.
     """
 
     def __init__(self, model: Module, task: Task) -> None:
@@ -44,6 +48,7 @@ class Caller:
             for name in (*_EDGE_DATA, "batch")
             if name in parameters and getattr(inner, f"supports_{name}", True)
         ]
+        self._parameters = parameters
         self.takes_graph = len(self._by_place) > 1
         self.takes_data = self._by_place in (["data"], ["batch"])
         self.takes_sparse_features = getattr(inner, "takes_sparse_features", False)
@@ -67,24 +72,46 @@ class Caller:
 
     def raw(self, inputs: Inputs, model: Module | None = None) -> Tensor:
         model = self.model if model is None else model
-        x, graph, *edge_data = self.moved(inputs)
-        if not (self.takes_graph or self.takes_data):
+        x, graph, *edge_data, fields = self.moved(inputs)
+        if not (self.takes_graph or self.takes_data or fields is not None):
             return _first(model(x))
         others = {
             n: rows for n, rows in zip(_EDGE_DATA, edge_data, strict=True) if rows is not None
         }
         if self.takes("batch") and not self._is_ours:
             others["batch"] = graph.membership().edge_index[1]
+        if self.takes_data and fields is not None:
+            # Each call gets its own, because a forward may assign to `data.x`.
+            return _first(
+                model(copy(fields).update({k: v for k, v in others.items() if k not in fields}))
+            )
         if self.takes_data:
             return _first(model(graph.to_pyg().update({"x": x, **others})))
-        return _first(model(x, graph.edge_index if self._takes_raw_edges else graph, **others))
+        edges = graph.edge_index if self._takes_raw_edges else graph
+        if fields is None:
+            return _first(model(x, edges, **others))
+        named = others | {name: fields[name] for name in self._parameters if name in fields}
+        named.pop("edge_index", None)
+        unnamed = [name for name in self._by_place if name not in named and self._is_needed(name)]
+        # As in (x, graph), the features come first and the edges last.
+        named |= dict(zip(unnamed[::-1], (edges, x), strict=False))
+        return _first(model(**named))
+
+    def reads(self, names: Iterable[str]) -> bool:
+        """Whether the model takes any of these fields of the user's own."""
+        own = set(names) - {*_EDGE_DATA, "x", "y", "edge_index", "num_nodes"}
+        return (
+            bool(own)
+            if self.takes_data
+            else not self._is_ours and not own.isdisjoint(self._parameters)
+        )
 
     def takes(self, name: str) -> bool:
         return self.takes_data or name in self._by_name
 
     def moved(self, inputs: Inputs) -> Inputs:
         """What the model takes of `inputs`, on its device and in its type."""
-        x, graph, *edge_data = inputs
+        x, graph, *edge_data, fields = inputs
         is_sampled = isinstance(graph, list)  # each block will fetch its own edges' data
         weight, attributes = (
             self._cast(rows).to(rows.device if is_sampled else self.device)
@@ -97,7 +124,21 @@ class Caller:
             [block.to(self.device) for block in graph] if is_sampled else graph.to(self.device),
             weight,
             attributes,
+            None if fields is None else self._moved_fields(fields),
         )
+
+    def _moved_fields(self, fields: Any) -> Any:
+        def move(values: Tensor) -> Tensor:
+            is_float = isinstance(values, Tensor) and values.is_floating_point()
+            return values.to(self.dtype) if is_float else values
+
+        moved = copy(fields).to(self.device).apply(move)
+        if "x" in moved:
+            moved.x = self._cast(moved.x)
+        return moved
+
+    def _is_needed(self, name: str) -> bool:
+        return name == "edge_index" or self._parameters[name].default is inspect.Parameter.empty
 
     def _cast(self, features: Any) -> Any:
         are_ids = self._embeds and features.dtype in (torch.int64, torch.int32)

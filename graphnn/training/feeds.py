@@ -10,12 +10,17 @@ import numpy
 import torch
 from torch import Tensor
 
+from graphnn.data.extras import edge_fields, node_fields, rows_of
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.inputs import NodeInputs, as_matrix
 from graphnn.data.neighbor_loader import Neighborhood
+from graphnn.data.schema.roles import MASKS
+from graphnn.graph import Graph
 from graphnn.graph.pairing import both_ways
 from graphnn.graph.sampling import Sampler, derived_seed
+from graphnn.models.node_network import IdNetwork
+from graphnn.nn.base import dense
 from graphnn.training import workers
 from graphnn.training.calling import Caller, Inputs
 from graphnn.training.layerwise import by_layer
@@ -73,7 +78,15 @@ class SmallGraphs(Feed):
     def inputs(self, rows: Tensor, seed: int = 0) -> Inputs:
         part = self.graphs.batch(rows.numpy())
         x = torch.ones(part.graph.num_nodes, 1) if part.x is None else as_matrix(part.x)
-        return Inputs(x, part.graph, part.edge_weight, part.edge_attr)
+        return Inputs(x, part.graph, part.edge_weight, part.edge_attr, self._fields(rows))
+
+    def _fields(self, rows: Tensor) -> Any:
+        originals = self.graphs.originals
+        if not (originals and self.caller.reads(originals[0].keys())):
+            return None
+        from torch_geometric.data import Batch
+
+        return Batch.from_data_list([originals[row] for row in rows.tolist()])
 
     def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
         caller, ends = self.caller, self.sizes[rows].clamp(min=1).cumsum(0)
@@ -91,15 +104,32 @@ class SmallGraphs(Feed):
 class OneGraph(Feed):
     def __init__(self, caller: Caller, data: GraphData) -> None:
         super().__init__(caller)
-        self.data = data
-        self.features = NodeInputs(caller.task, data, caller.takes_sparse_features)
+        self.data, is_by_id = data, isinstance(caller.model, IdNetwork)
+        self.features = NodeInputs(caller.task, data, caller.takes_sparse_features, is_by_id)
+        edges = caller.task.schema.edges
+        if edges and edges.weight and data.edge_weight is None and caller.takes("edge_weight"):
+            raise ValueError(
+                f"the model needs the weights {edges.weight!r}, but these edges have none"
+            )
 
     @cached_property
     def whole(self) -> Inputs:
         data = self.data
         return self.caller.moved(
-            Inputs(self.features.x, data.graph, data.edge_weight, data.edge_attr)
+            Inputs(self.features.x, data.graph, data.edge_weight, data.edge_attr, self.fields)
         )
+
+    @cached_property
+    def fields(self) -> Any:
+        """The whole of the data as PyG's, if the model reads fields of the user's own."""
+        if not self.caller.reads(
+            [*self.data.extras, *(m for m in MASKS if getattr(self.data, m) is not None)]
+        ):
+            return None
+        fields = self.data.to_pyg()
+        if self.caller.task.node_ids is not None:
+            fields.x = dense(self.features.x)
+        return fields
 
     def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
         return self.caller(self.whole)[rows]
@@ -137,7 +167,22 @@ class SampledGraph(OneGraph):
             return Inputs(x, sample.blocks, None, data.edge_attr)
         graph, ids = sample.subgraph()
         edge_data = data.edge_weight, data.edge_attr
-        return Inputs(x, graph, *(z if z is None else z[ids] for z in edge_data))
+        weight, attributes = (z if z is None else z[ids] for z in edge_data)
+        return Inputs(x, graph, weight, attributes, self._sampled_fields(graph, sample.nodes, ids))
+
+    def _sampled_fields(self, graph: Graph, nodes: Tensor, edges: Tensor) -> Any:
+        if self.fields is None:
+            return None
+        values = {
+            k: v for k, v in self.fields.to_dict().items() if k not in ("edge_index", "num_nodes")
+        }
+        whole = self.data.graph
+        chosen = dict.fromkeys(node_fields(values, whole), nodes) | dict.fromkeys(
+            edge_fields(values, whole), edges
+        )
+        return graph.to_pyg().update(
+            values | {k: rows_of(values[k], rows) for k, rows in chosen.items()}
+        )
 
     def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
         if not self.on_blocks:

@@ -17,6 +17,7 @@ from graphnn.training.checkpoints import Checkpoint, State
 from graphnn.training.feeds import Feed, Step
 from graphnn.training.report import History
 
+_DOMINANT_SHARE = 0.75
 _EXPLODED = 1e4  # times the loss at the start, or of 1
 
 
@@ -56,6 +57,9 @@ class Training:
         self.caller, self.model, self.task = feed.caller, feed.caller.model, feed.caller.task
         self.y, (self.train_rows, self.val_rows, _) = y, split
         self.counts = is_known(y).sum(1)
+        # Where one class has most rows, the count of errors hardly shows what has been learned.
+        shares = self.task.class_shares(y[self.train_rows])
+        self.counts_errors = shares is not None and shares.max() <= _DOMINANT_SHARE
         self.adam = Adam(self.model, recipe.weight_decay, is_decoupled=recipe.is_annealed)
         self.steps = feed.count_steps(len(self.train_rows), recipe.batch_size)
         self.best = copied(self.model)
@@ -108,14 +112,14 @@ class Training:
 
     @torch.no_grad()
     def _validate(self) -> list[float]:
-        """Lower is better: the share of wrong classes, if there are classes, and then the loss."""
+        """Lower is better: the share of wrong classes, if that counts, and then the loss."""
         workers.share_buffers(self.model.eval())
         out = self.feed.outputs(self.val_rows, is_shared=True)
         y = self.y[self.val_rows].to(out.device)
         loss = float(self.task.total_loss(out, y) / self.counts[self.val_rows].sum())
         if not math.isfinite(loss):
             raise self._diverged(loss)
-        errors = [float((out.argmax(1) != y).float().mean())] if self.task.class_names else []
+        errors = [float((out.argmax(1) != y).float().mean())] if self.counts_errors else []
         return workers.from_first([*errors, loss])
 
     def _record(self, train_loss: float, score: list[float]) -> None:

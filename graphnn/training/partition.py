@@ -1,51 +1,116 @@
 """Which rows `fit` trains on, stops by, and tests on."""
 
+import warnings
+from contextlib import suppress
 from itertools import combinations
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
-from graphnn.data.graph_data import GraphData
 from graphnn.data.molecules import Molecules
-from graphnn.data.splits import FRACTIONS, Split, random_split
+from graphnn.data.seen import NEW, TEST, TRAIN, VAL
+from graphnn.data.splits import FRACTIONS, Split, TooFewRowsError, random_split
 from graphnn.data.task import Data, is_known
 from graphnn.graph.sampling import node_list
 
 _PARTS = ("training", "validation", "test")
+_FEWEST_NEW_ROWS = 10  # fewer are not split, but all trained on
 
 
-def partition(data: Data, y: Tensor, split: Any, seed: int) -> Split:
-    """The labelled, valid rows of each part."""
-    is_usable = is_known(y).any(1) & getattr(data, "is_valid", True)
-    if split is None and isinstance(data, GraphData) and data.train_mask is not None:
+def usable_rows(data: Data, y: Tensor) -> Tensor:
+    """bool [rows]: those that are labelled and valid."""
+    return is_known(y).any(1) & getattr(data, "is_valid", True)
+
+
+def partition(data: Data, y: Tensor, split: Any, seed: int, earlier: Tensor) -> Split:
+    """The usable rows of each part. `earlier` [rows] has the part of each in an earlier fit.
+
+    A row that a model has learned from never gives it a score. A random split keeps rows in the
+    parts that they had. A given one loses the held-out rows that are no longer fresh.
+    """
+    is_usable = usable_rows(data, y)
+    if split is None and data.train_mask is not None:
         split = [_column(m, seed) for m in (data.train_mask, data.val_mask, data.test_mask)]
     if not isinstance(split, str | None) and len(split) != 3:
         raise ValueError("split needs three parts: training, validation and test")
     if isinstance(split, str | None) or all(isinstance(part, int | float) for part in split):
-        parts = _drawn(data, y, is_usable, split, seed)
+        train, val, test = _continued(data, y, is_usable, split, seed, earlier)
     else:
-        parts = [
-            node_list([] if part is None else part, len(y), f"the {name} rows")
-            for part, name in zip(split, _PARTS, strict=True)
-        ]
-    train, val, test = parts = [rows[is_usable[rows]] for rows in parts]
-    for a, b in combinations(range(3), 2):
-        if (shared := parts[a][torch.isin(parts[a], parts[b])]).numel():
-            raise ValueError(f"row {int(shared[0])} is both in {_PARTS[a]} and in {_PARTS[b]}")
+        train, val, test = _still_fresh(_given(split, is_usable), earlier)
     if not len(train):
         raise ValueError("no training row has a label")
     if not len(val):
-        kept, held, _ = random_split(len(train), (0.9, 0.1, 0.0), seed, _classes(y[train]))
-        train, val = train[kept], train[held]
+        fresh = train[earlier[train] != TRAIN]
+        pool = fresh if len(fresh) >= _FEWEST_NEW_ROWS else train
+        val = pool[random_split(len(pool), (0.9, 0.1, 0.0), seed, _classes(y[pool]))[1]]
+        train = train[~torch.isin(train, val)]
     return train, val, test
+
+
+def _given(split: Any, is_usable: Tensor) -> list[Tensor]:
+    parts = [
+        node_list([] if part is None else part, len(is_usable), f"the {name} rows")
+        for part, name in zip(split, _PARTS, strict=True)
+    ]
+    parts = [rows[is_usable[rows]] for rows in parts]
+    for a, b in combinations(range(3), 2):
+        if (shared := parts[a][torch.isin(parts[a], parts[b])]).numel():
+            raise ValueError(f"row {int(shared[0])} is both in {_PARTS[a]} and in {_PARTS[b]}")
+    return parts
+
+
+def _still_fresh(parts: list[Tensor], earlier: Tensor) -> list[Tensor]:
+    fresh = [rows[earlier[rows] >= part] for part, rows in enumerate(parts)]
+    if lost := sum(map(len, parts)) - sum(map(len, fresh)):
+        warnings.warn(
+            f"{lost} held-out row(s) are left out, because this model has learned from them in an "
+            "earlier fit. For a new split, build a new model.",
+            stacklevel=4,
+        )
+    return fresh
+
+
+def _continued(
+    data: Data, y: Tensor, is_usable: Tensor, split: Any, seed: int, earlier: Tensor
+) -> list[Tensor]:
+    _check_name(data, split)
+    if (earlier == NEW).all():
+        return _drawn(data, y, is_usable, split, seed)
+    parts = earlier.clone()
+    if isinstance(data, Molecules) and split == "scaffold":
+        parts[is_usable] = _lowest_in_group(parts[is_usable], data[is_usable].groups(True))
+    is_new = is_usable & (parts == NEW)
+    parts[is_new] = TRAIN
+    if is_new.sum() >= _FEWEST_NEW_ROWS:
+        with suppress(TooFewRowsError):
+            for part, rows in enumerate(_drawn(data, y, is_new, split, seed)):
+                parts[rows] = part
+    found = [(is_usable & (parts == part)).nonzero().squeeze(1) for part in (TRAIN, VAL, TEST)]
+    if not len(found[TRAIN]):  # the caller wants to train on rows that were held out
+        return _still_fresh(_drawn(data, y, is_usable, split, seed), earlier)
+    if not len(found[TEST]):
+        warnings.warn(
+            "there is no test score: this model has learned from these rows", stacklevel=4
+        )
+    return found
+
+
+def _lowest_in_group(parts: Tensor, groups: list[str]) -> Tensor:
+    """A row that was learned from spoils its whole group."""
+    numbers = torch.from_numpy(numpy.unique(numpy.array(groups), return_inverse=True)[1])
+    return torch.full_like(numbers, NEW).scatter_reduce(0, numbers, parts, "amin")[numbers]
+
+
+def _check_name(data: Data, split: Any) -> None:
+    choices = ("random", "scaffold") if isinstance(data, Molecules) else ("random",)
+    if isinstance(split, str) and split not in choices:
+        raise ValueError(f"split={split!r} is not one of {choices}, three shares or three parts")
 
 
 def _drawn(data: Data, y: Tensor, is_usable: Tensor, split: Any, seed: int) -> list[Tensor]:
     fractions = FRACTIONS if isinstance(split, str | None) else tuple(split)
-    choices = ("random", "scaffold") if isinstance(data, Molecules) else ("random",)
-    if isinstance(split, str) and split not in choices:
-        raise ValueError(f"split={split!r} is not one of {choices}, three shares or three parts")
     rows = is_usable.nonzero().squeeze(1)
     if isinstance(data, Molecules):
         usable = data[rows]

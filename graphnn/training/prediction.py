@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
@@ -11,42 +12,42 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphnn.data.coercion import as_data
+from graphnn.data.conforming import conformed
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.inputs import check_finite
+from graphnn.data.known_nodes import is_far_from
 from graphnn.data.molecules import Molecules
-from graphnn.data.readers.molecule_files import CHUNK_ROWS, molecule_tables
-from graphnn.data.task import Data, Task
+from graphnn.data.readers.graph_files import read_graph
+from graphnn.data.readers.molecule_files import CHUNK_ROWS, molecule_table, molecules_in
+from graphnn.data.task import Data, Task, task_of
 from graphnn.models.committees import Choice, Ensemble
+from graphnn.models.node_network import IdNetwork
 from graphnn.runtime.modes import keeping_modes
 from graphnn.training.planning import feed_for
 
-_FILE = re.compile(r"\.(csv|tsv|txt|smi|smiles|sdf?|mol|gz)$", re.IGNORECASE)
+_FILE = re.compile(
+    r"\.(csv|tsv|txt|smi|smiles|cxsmiles|ism|can|sdf?|mol|gz|parquet|pq|xls[xm]?)$", re.IGNORECASE
+)
 
 
 def predict(model: Module, inputs: Any, *, spread: bool = False, **options: Any) -> Any:
     """[rows, outputs] on the CPU: measurements in the labels' units, and probabilities.
 
-    A molecule that cannot be read gets a row of NaN, and is named in a warning.
+    The inputs are read as the training data was. A molecule that cannot be read gets a row of NaN,
+    and is named in a warning.
 
     Args:
-        inputs: data of the kind that `model` was fitted to. For molecules also SMILES, RDKit
-            molecules, or the path of a file. These are read a chunk at a time.
+        inputs: data of the kind that `model` was fitted to, or a file or a DataFrame of it. For
+            molecules also SMILES or RDKit molecules. Molecules are read a chunk at a time.
         spread: for an `Ensemble`, also return its members' standard deviation.
-        options: those of `read_molecules`, for a file.
+        options: those of `read_molecules` or of `read_graph`, such as `nodes`.
     """
     task = task_of(model)
     if spread and not has_spread(model):
         raise ValueError("a spread needs an Ensemble of two or more; see for_data(ensemble=)")
-    parts = [summary(model, task, data) for data in chunks(task, inputs, **options)]
+    parts = [summary(model, task, data) for data in chunks(model, inputs, **options)]
     mean, deviation = map(torch.cat, zip(*parts, strict=True))
     return (mean, deviation) if spread else mean
-
-
-def task_of(model: Module) -> Task:
-    task = getattr(model, "fitted_task", None)
-    if task is None:
-        raise ValueError("this model has not been through graphnn.fit; call it directly instead")
-    return task
 
 
 def has_spread(model: Module) -> bool:
@@ -55,6 +56,7 @@ def has_spread(model: Module) -> bool:
 
 def summary(model: Module, task: Task, data: Data) -> tuple[Tensor, Tensor]:
     """The mean and the standard deviation of the members' predictions."""
+    data = conformed(data, task)
     check_finite(data)
     count = len(data) if isinstance(data, GraphSet) else data.graph.num_dst
     rows = torch.arange(count, device="cpu")[getattr(data, "is_valid", slice(None))]
@@ -69,31 +71,55 @@ def summary(model: Module, task: Task, data: Data) -> tuple[Tensor, Tensor]:
 def by_member(
     model: Module, task: Task, data: Data, rows: Tensor, is_shared: bool = False
 ) -> Tensor:
-    """[members, rows, outputs]"""
-    with keeping_modes(model), torch.no_grad():
-        feeds = (feed_for(member.eval(), task, data) for member in _voters(model))
-        return torch.stack([task.decoded(feed.outputs(rows, is_shared)).cpu() for feed in feeds])
+    """[members, rows, outputs], for data that has been conformed to `task`."""
+    if isinstance(model, Ensemble):
+        return torch.cat(
+            [by_member(member, task, data, rows, is_shared) for member in model.members]
+        )
+    if not isinstance(model, Choice):
+        with keeping_modes(model), torch.no_grad():
+            return task.decoded(feed_for(model.eval(), task, data).outputs(rows, is_shared)).cpu()[
+                None
+            ]
+    found = by_member(model.best, task, data, rows, is_shared)
+    if isinstance(model.best, IdNetwork):
+        is_far = is_far_from(task.known_nodes.positions_in(data) >= 0, data)[rows]  # type: ignore[arg-type, union-attr]
+        if is_far.any():
+            warnings.warn(
+                f"{int(is_far.sum())} node(s) are far from all those of the training graph, so "
+                "they are predicted from their features, which did worse on validation",
+                stacklevel=2,
+            )
+            others = model.members[int(model.best.fallback)]
+            found[:, is_far] = by_member(others, task, data, rows[is_far], is_shared)
+    return found
 
 
-def chunks(task: Task, inputs: Any, **options: Any) -> Iterator[Data]:
+def chunks(model: Module, inputs: Any, **options: Any) -> Iterator[Data]:
     """`inputs` as data, in one piece at least."""
+    task = task_of(model)
     is_file = isinstance(inputs, os.PathLike) or (isinstance(inputs, str) and _FILE.search(inputs))
-    if is_file and task.featurisation:
-        for table, column in molecule_tables(inputs, **options):
-            yield Molecules(table.iloc[:, column], table=table)
+    if task.level == "node" and (
+        isinstance(inputs, str | os.PathLike) or hasattr(inputs, "columns")
+    ):
+        yield read_graph(inputs, like=model, **options)
         return
-    if is_file:
-        raise TypeError("only molecules are read from a path; pass graphnn.data.read_graph(...)")
+    if task.featurisation and (is_file or hasattr(inputs, "columns")):
+        usual = next((column.name for column in task.schema.of_role("structure")), None)
+        table = molecule_table(inputs, usual=usual, **options)
+        for chunk in table.chunks:
+            yield molecules_in(chunk, table.structures, table.origin, inputs)
+        return
+    if is_file or hasattr(inputs, "columns"):
+        raise TypeError("the model was not fitted to molecules, so it needs one graph or more")
     if options:
-        raise TypeError(f"{sorted(options)} are options for a file of molecules")
+        raise TypeError(f"{sorted(options)} are options for a file or a DataFrame")
     if isinstance(inputs, GraphSet) or task.level == "node" or _is_one_graph(inputs):
         data = as_data(inputs, task.level)
         if isinstance(data, GraphSet) != (task.level == "graph"):
             raise TypeError("the model was fitted to the nodes of a graph, not to a set of graphs")
         yield data
         return
-    if hasattr(inputs, "columns"):
-        raise TypeError("pass the column of SMILES, not the whole table")
     items = iter([inputs] if isinstance(inputs, str) or hasattr(inputs, "GetAtoms") else inputs)
     done = 0
     for piece in _pieces(items):

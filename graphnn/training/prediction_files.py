@@ -1,19 +1,19 @@
 """Predictions as a CSV file, beside the rows that they are for."""
 
 import gzip
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy
 from torch.nn import Module
 
-from graphnn.data.container import replacing
 from graphnn.data.graph_data import GraphData
+from graphnn.data.known_nodes import plain_ids
 from graphnn.data.molecules import Molecules
-from graphnn.data.readers.tables import PathLike, suffix_of
-from graphnn.data.task import Data, Task, plain_ids
-from graphnn.training.prediction import chunks, has_spread, summary, task_of
+from graphnn.data.readers.files import PathLike, suffix_of
+from graphnn.data.task import Data, Task, task_of
+from graphnn.data.writing import check_is_no_input, replacing
+from graphnn.training.prediction import chunks, has_spread, summary
 
 if TYPE_CHECKING:
     import pandas
@@ -27,24 +27,24 @@ def write_predictions(model: Module, inputs: Any, path: PathLike, **options: Any
     Each row starts with the molecule's own cells or the node's id. Then come `predicted_<target>`,
     for classes `probability_<class>`, and for an `Ensemble` `spread_...`. Text that a spreadsheet
     would run as a formula gets a leading apostrophe. The memory does not grow with a file's length.
+    A file that the data or the model came from is never replaced.
     """
     task, target, count = task_of(model), Path(path).expanduser(), 0
     opener: Any = gzip.open if target.suffix.lower() == ".gz" else open
     separator, columns = "\t" if suffix_of(target) == ".tsv" else ",", None
-    with replacing(target) as partial, opener(partial, "wt", encoding="utf-8", newline="") as file:
-        for data in chunks(task, inputs, **options):
-            _check_is_not_input(data, target)
+    if suffix_of(target) in (".xlsx", ".xls", ".parquet"):
+        raise ValueError(f"predictions are written as text; end {target.name} in .csv or .tsv")
+    with (
+        replacing(target, task.paths) as partial,
+        opener(partial, "wt", encoding="utf-8", newline="") as file,
+    ):
+        for data in chunks(model, inputs, **options):
+            check_is_no_input(target, data.source.paths)
             table = _table(model, task, data, count, columns)
             header = [*_as_text(table.columns.to_series())] if columns is None else False
             table.to_csv(file, sep=separator, index=False, header=header, lineterminator="\r\n")
             columns, count = columns or [*_identities(data, 0).columns], count + len(table)
     return count
-
-
-def _check_is_not_input(data: Data, target: Path) -> None:
-    source = getattr(getattr(data, "table", None), "attrs", {}).get("path")
-    if source and target.exists() and os.path.exists(source) and target.samefile(source):
-        raise ValueError(f"{target} is the input file; write the predictions to another")
 
 
 def _table(
@@ -83,4 +83,5 @@ def _identities(data: Data, first_row: int) -> "pandas.DataFrame":
 def _as_text(cells: "pandas.Series") -> "pandas.Series":
     if cells.dtype.kind != "O":
         return cells
-    return cells.astype(object).fillna("").astype(str).str.replace(_FORMULA, "'", regex=True)
+    texts = cells.astype(object).fillna("").map(str).astype(object)
+    return texts.str.replace(_FORMULA, "'", regex=True)

@@ -3,7 +3,8 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
+from pathlib import Path
 from threading import get_ident
 from typing import Any
 
@@ -13,15 +14,16 @@ from torch.nn import Module
 
 from graphnn import models
 from graphnn.data import container
-from graphnn.data.readers.tables import PathLike
-from graphnn.data.task import Task
+from graphnn.data.readers.files import PathLike
 from graphnn.models.base import Model
+from graphnn.training.stored_tasks import restored_task, stored_task, task_of_format_1
 
 _CLASSES = {
     name: c for name, c in vars(models).items() if isinstance(c, type) and issubclass(c, Model)
 }
 _ACTIVATIONS = {name: getattr(torch.nn, name) for name in torch.nn.modules.activation.__all__}
 _SPARE_NUMBERS = 10_000
+_TASK = ".task"  # no weight's name starts with a dot
 
 
 def save(model: Module, path: PathLike) -> None:
@@ -30,12 +32,11 @@ def save(model: Module, path: PathLike) -> None:
         raise TypeError(f"save takes a model and then a path, not {type(model).__name__} first")
     task = getattr(model, "fitted_task", None)
     model = getattr(model, "_orig_mod", model)  # inside torch.compile
-    description = {
-        "class": type(model).__name__,
-        "config": _faithful_config(model),
-        "task": task and asdict(task),
-    }
-    container.write(path, "model", description, model.state_dict())
+    description = {"class": type(model).__name__, "config": _faithful_config(model)}
+    tensors = dict(model.state_dict())
+    if task:
+        tensors[_TASK] = container.as_tensor(stored_task(task))
+    container.write(path, "model", description, tensors, task.paths if task else ())
 
 
 def load(path: PathLike, into: Module | None = None) -> Any:
@@ -46,6 +47,11 @@ def load(path: PathLike, into: Module | None = None) -> Any:
     """
     description, state = container.read(path, "model")
     try:
+        task = None
+        if _TASK in state:
+            task = restored_task(container.from_tensor(state.pop(_TASK)))
+        elif description.get("task"):
+            task = task_of_format_1(description["task"], state)
         if into is None and description["config"] is None:
             raise ValueError(f"build its {description['class']} again, and pass that as into=")
         with _limited_to(sum(values.numel() + 1 for values in state.values())):
@@ -53,12 +59,11 @@ def load(path: PathLike, into: Module | None = None) -> Any:
         if into is None:
             state = {name: values.clone() for name, values in state.items()}
         _check_shapes(model, state)
-        task = description["task"] and Task(**description["task"])
         model.load_state_dict(state, assign=into is None)
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from error
     if task:
-        model.fitted_task = task
+        model.fitted_task = replace(task, paths=(Path(path).expanduser().resolve(),))
     return model.eval()
 
 
@@ -136,5 +141,6 @@ def _check_shapes(model: Module, state: dict[str, Tensor]) -> None:
     for name in sorted(own.keys() | state.keys()):
         if name not in own or name not in state:
             raise ValueError(f"only the {'model' if name in own else 'file'} has the weight {name}")
-        if not torch.nn.parameter.is_lazy(own[name]) and own[name].shape != state[name].shape:
+        takes_any_shape = torch.nn.parameter.is_lazy(own[name]) or not own[name].numel()
+        if not takes_any_shape and own[name].shape != state[name].shape:
             raise ValueError(f"{name} has shape {[*state[name].shape]}, not {[*own[name].shape]}")

@@ -59,3 +59,28 @@ def test_missing_attributes_are_named():
         GraphData.from_networkx(source, y="label")
     with pytest.raises(ValueError, match="x has 3 rows"):
         GraphData(gnn.Graph([], 2), torch.ones(3, 1))
+
+
+def test_own_edge_fields_follow_to_undirected():
+    fields = {
+        "length": torch.tensor([1.0, 3, 5]),
+        "year": torch.tensor([7, 8, 9]),
+        "edge_name": [*"abc"],
+    }
+    source = Data(edge_index=torch.tensor([[0, 1, 1], [1, 0, 2]]), pos=torch.rand(4, 2), **fields)
+    found = GraphData.from_pyg(source).to_undirected().to_pyg()
+    assert found.edge_index.T.tolist() == [[0, 1], [1, 0], [1, 2], [2, 1]]
+    assert (found.length.tolist(), found.year.tolist()) == ([2, 2, 5, 5], [7, 8, 9, 9])
+    assert (found.edge_name, found.pos is source.pos) == ([*"abcc"], True)
+
+
+def test_relations_stay_apart_in_to_undirected():
+    graph = gnn.Graph([[0, 0, 1, 2], [1, 1, 2, 1]], relations=[0, 1, 2, 3])
+    found = GraphData(graph).to_undirected().graph
+    triples = torch.cat([found.edge_index, found.relations[None]]).T.tolist()
+    assert triples == [[0, 1, 0], [0, 1, 1], [1, 0, 0], [1, 0, 1], [1, 2, 2], [2, 1, 3]]
+
+
+def test_a_missing_label_stays_missing_in_networkx():
+    data = GraphData(gnn.Graph([], 3), y=torch.tensor([0, -1, 1]), class_names=["a", "b"])
+    assert GraphData.from_networkx(data.to_networkx()).y.tolist() == [0, -1, 1]

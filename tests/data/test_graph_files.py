@@ -6,7 +6,7 @@ import scipy.io
 import scipy.sparse
 import torch
 
-from graphnn.data import read_graph
+from graphnn.data import GraphData, read_graph
 
 EDGES = [(10, 7), (7, 300), (300, 10), (10, 300)]
 LISTS = {
@@ -121,3 +121,109 @@ def test_cora_as_its_authors_wrote_it(data_root):
     assert (data.x.shape, data.graph.num_edges, data.num_classes) == ((2708, 1433), 10556, 7)
     assert data.class_names[data.y[data.node_ids.index(31336)]] == "Neural_Networks"
     assert torch.equal(data.x.sum(), torch.tensor(49216.0))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,from_id,to_id\n0,5,6\n1,6,9",
+        "edge_id,u,v\n0,5,6\n1,6,9",
+        "Unnamed: 0,a,b\n0,5,6\n1,6,9",
+        "id,user_a,user_b\n0,5,6\n1,6,9",
+        "date,toNode,fromNode\n2021-01-10,6,5\n2021-01-11,9,6",
+        "weight,v,u\n1,6,5\n2,9,6",
+        "id,friend_id\n5,6\n6,9",
+        "id,parent_id,weight\n5,6,1\n6,9,1",
+        "a,b,source_type,target_type\n5,6,1,2\n6,9,1,2",
+    ],
+)
+def test_the_ends_among_other_columns(write, text):
+    assert named_edges(read_graph(write(text))) == [(5, 6), (6, 9)]
+
+
+def test_an_id_that_may_be_an_end(write):
+    with pytest.raises(ValueError, match="name them with ends="):
+        read_graph(write("id,manager_id,floor\n1,2,7\n2,3,7\n"))
+
+
+@pytest.mark.parametrize("names", ["customer_id,product_id", "userId,movieId", "author,paper"])
+def test_two_kinds_of_node(write, names):
+    file, (first, second) = write(f"{names}\n1,2\n2,1\n"), names.split(",")
+    with pytest.raises(ValueError, match="pass bipartite=True"):
+        read_graph(file)
+    data = read_graph(file, write(f"{first},y\n2,a\n1,b\n", "n.csv"), "y", bipartite=True)
+    assert named_edges(data) == [(f"{first}:1", f"{second}:2"), (f"{first}:2", f"{second}:1")]
+    assert data.y.tolist() == [0, 1, -1, -1]
+    assert read_graph(file, bipartite=False).graph.num_nodes == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "edges"),
+    [
+        ("Source,Target,Type,Id\n1,2,Undirected,0\n2,3,Undirected,1", "12 21 23 32"),
+        ("Source,Target,Type\n1,2,undirected\n2,3,Directed", "12 21 23"),
+        ("from,to,directed\n1,2,false\n2,3,false", "12 21 23 32"),
+        ("# Undirected graph: a.txt\n1 2\n2 3", "12 21 23 32"),
+        ("Source,Target,Type\n1,2,friend\n2,3,foe", "12 23"),
+    ],
+)
+def test_a_file_says_that_it_is_undirected(write, text, edges):
+    assert " ".join(f"{a}{b}" for a, b in sorted(named_edges(read_graph(write(text))))) == edges
+    assert read_graph(write(text), undirected=False).graph.num_edges == 2
+
+
+@pytest.mark.parametrize("own", [{}, {"weight": 4.0}])
+def test_a_default_weight(tmp_path, own):
+    graph = networkx.DiGraph([(0, 1, own), (1, 2, {})], edge_default={"weight": 2.5})
+    expected = [own.get("weight", 2.5), 2.5]
+    assert GraphData.from_networkx(graph).edge_weight.tolist() == expected
+    (tmp_path / "a.graphml").write_text(
+        '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">'
+        '<key id="w" for="edge" attr.name="Weight" attr.type="double"><default>2.5</default></key>'
+        '<graph edgedefault="directed"><edge source="0" target="1">'
+        + '<data key="w">4</data>' * bool(own)
+        + '</edge><edge source="1" target="2"/></graph></graphml>'
+    )
+    assert read_graph(tmp_path / "a.graphml").edge_weight.tolist() == expected
+
+
+def test_gml_weights_under_value(tmp_path):
+    networkx.write_gml(
+        networkx.DiGraph([(0, 1, {"value": 3}), (1, 2, {"value": 0.5})]), tmp_path / "a.gml"
+    )
+    assert read_graph(tmp_path / "a.gml").edge_weight.tolist() == [3, 0.5]
+    assert GraphData.from_networkx(networkx.read_gml(tmp_path / "a.gml")).edge_weight.tolist() == [
+        3,
+        0.5,
+    ]
+
+
+def test_times_are_no_weights(write):
+    with pytest.warns(UserWarning, match="holds times"):
+        assert read_graph(write("1 2 1082040961\n3 4 1082155839\n")).edge_weight is None
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,7,", "GRAND TOTAL:,7,", ",7,Sum", "Total,7,\nAverage,3.5,"]
+)
+def test_a_last_row_of_totals(write, last):
+    with pytest.warns(UserWarning, match="is left out"):
+        data = read_graph(write("1,2\n"), write(f"id,v,y\n1,3,a\n2,4,b\n{last}\n", "n.csv"), "y")
+    assert (data.node_ids, data.x.tolist(), data.class_names) == ([1, 2], [[3], [4]], ["a", "b"])
+
+
+def test_a_node_may_be_called_total(write):
+    files = write("from,to\nShell,Total\n"), write("id,y\nShell,a\nTotal,b\n", "n.csv")
+    assert read_graph(*files, "y").node_ids == ["Shell", "Total"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        ",user,y\n0,1,a\n1,2,b\n2,0,a",
+        "y,size,name\na,0.5,1\nb,1.5,2\na,2.5,0",
+        "id,page,y\n7,1,a\n8,2,b\n9,0,a",
+    ],
+)
+def test_the_column_of_ids_is_the_one_that_the_edges_use(write, nodes):
+    assert read_graph(write("0,1\n1,2\n"), write(nodes, "n.csv"), "y").node_ids == [1, 2, 0]

@@ -1,7 +1,9 @@
 """Features against RDKit's own answers, molecule files as people save them, and splits."""
 
+import gc
 import gzip
 
+import pandas
 import pytest
 import torch
 from torch.testing import assert_close
@@ -140,3 +142,78 @@ def test_splits_keep_repeats_and_scaffolds_together():
         assert sorted(torch.cat(split).tolist()) == [*range(90)]
         assert sum(len(groups[part].unique()) for part in split) == len(groups.unique())
         assert min(map(len, split)) >= 6
+
+
+@pytest.mark.parametrize(
+    "form", ["column", "frame", "list", "array", "tensor", "table", "parquet", "xlsx"]
+)
+def test_whole_numbers_are_a_measurement_in_every_form(tmp_path, form):
+    table = pandas.DataFrame({"smiles": ["C", "CC", "CCC"], "percent": [0, 105, 2]})
+    y = table["percent"]
+    labels = {"column": y, "frame": y.to_frame(), "list": [*y], "array": y.to_numpy()}
+    if form in (*labels, "tensor"):
+        mols = Molecules(table["smiles"], labels.get(form, torch.tensor([*y])))
+    else:
+        if form != "table":
+            getattr(table, f"to_{form.replace('xlsx', 'excel')}")(table := tmp_path / f"a.{form}")
+        mols = read_molecules(table, targets="percent")
+    assert (mols.y.tolist(), mols.class_names) == ([[0.0], [105.0], [2.0]], None)
+    assert mols.target_names == ["y" if form in ("list", "array", "tensor") else "percent"]
+
+
+def test_classes_of_molecules():
+    assert Molecules(["C", "N", "O"], ["b", None, "a"]).y.tolist() == [1, -1, 0]
+    assert Molecules(["C", "N", "O"], [5, 7, 5], classes=True).class_names == ["5", "7"]
+    assert Molecules(["C", "N"], [2, 0], class_names=[*"xyz"]).y.tolist() == [2, 0]
+    with pytest.raises(ValueError, match="'w' in 'y' is none of the classes"):
+        Molecules(["C", "N"], ["x", "w"], class_names=[*"xyz"])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["CCC |^1:0|", "ClCCCl 1,2-dichloroethane"],
+        ["ClCCCl 1,2-dichloroethane", "CC(Cl)Cl 1,1-dichloroethane"],
+        ["CC(=O)O acetic acid", "CC |^1:0,1| a, b; c", "O"],
+        ["C[C@H](N)O |&1:1|\tracemic one", "CCO\tethanol"],
+    ],
+)
+def test_a_smiles_file_reads_as_in_rdkit(tmp_path, lines):
+    (tmp_path / "a.smi").write_text("\n".join(lines))
+    mols = read_molecules(tmp_path / "a.smi")
+    for line, smiles, name in zip(
+        lines, mols.smiles, mols.table.iloc[:, 1].fillna(""), strict=True
+    ):
+        expected = Chem.MolFromSmiles(line)
+        assert Chem.MolToCXSmiles(Chem.MolFromSmiles(smiles)) == Chem.MolToCXSmiles(expected)
+        assert name == (expected.GetProp("_Name") if expected.HasProp("_Name") else "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["CCO a 1.5\nC |^1:0| b 2", "SMILES Name y\nCCO a 1.5\nC |^1:0| b 2", "CCO,a,1.5\nC,b,2"],
+)
+def test_a_smiles_file_with_columns(tmp_path, text):
+    (tmp_path / "a.smi").write_text(text)
+    assert read_molecules(tmp_path / "a.smi", targets=-1).y.tolist() == [[1.5], [2]]
+
+
+def test_a_split_column_is_the_split():
+    table = pandas.DataFrame(
+        {"smiles": ["C", "N", "O"], "y": [1.5, 2, 3], "Set": ["test", "train", "val"]}
+    )
+    assert read_molecules(table, targets="y")[1:].train_mask.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("rows", [[1], (1,), torch.tensor([1]), [False, True], [-1]])
+def test_a_batch_by_any_index(rows):
+    assert Molecules(["C", "CCO"]).batch(rows).graph.num_nodes == 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["a.sdf", "a.smi", "a.csv"])
+def test_files_are_closed(tmp_path, name):
+    block = Chem.MolToMolBlock(Chem.MolFromSmiles("CCO")) + "$$$$\n"
+    (tmp_path / name).write_text(block if "sdf" in name else "smiles\nCCO\n")
+    assert read_molecules(tmp_path / name).smiles == ["CCO"]
+    gc.collect()

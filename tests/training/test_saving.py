@@ -1,5 +1,6 @@
 """Model files."""
 
+import pandas
 import pytest
 import safetensors.torch
 import torch
@@ -58,6 +59,45 @@ def test_files_of_format_1_give_their_first_answers():
     assert_close(found[:, 0], torch.tensor([0.100924, 0.066272, 0.040177]))
 
 
+@pytest.mark.filterwarnings("ignore:.*(not features|empty cells)")
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        (1, [0.36997187, 0.33880317, 0.35390183, 0.38616782]),
+        (2, [0.11498352140188217, 0.2184552401304245, 0.2636606991291046, 0.3674309551715851]),
+    ],
+)
+def test_a_stored_model_reads_its_table_as_it_did(tmp_path, version, expected):
+    """Format 1 made flags of the dates and the weights, and features of `index` and `split`."""
+    folder, names = ROOT / "tests/fixtures", [f"n{at}" for at in range(24)]
+    edges = pandas.DataFrame(
+        {"source": names, "target": [names[(5 * at + 1) % 24] for at in range(24)]}
+    )
+    nodes = pandas.read_csv(folder / "table-nodes.csv", keep_default_na=False)
+    gnn.save(gnn.load(folder / f"table-model-{version}.safetensors"), tmp_path / "a")
+    model = gnn.load(tmp_path / "a")
+    data = gnn.data.read_graph(edges, folder / "table-nodes.csv", "label")
+    assert_close(gnn.predict(model, data)[:4, 0], torch.tensor(expected))
+    few, all_rows = (gnn.predict(model, edges[:0], nodes=rows) for rows in (nodes[2:4], nodes))
+    assert_close(few, all_rows[2:4])
+    if version == 2:
+        stored = gnn.data.open_graph(folder / "graph-2.safetensors")
+        assert (stored.schema, stored.node_ids) == (data.schema, data.node_ids)
+        assert_close(gnn.predict(model, stored), gnn.predict(model, data))
+    else:
+        with pytest.warns(UserWarning, match="does not say which rows"):
+            gnn.fit(model, data, epochs=1, progress=False)
+
+
+@pytest.mark.parametrize("letter", ["n" * 6, "é", "\N{SNAKE}"], ids=["ascii", "accent", "emoji"])
+def test_more_ids_than_a_header_holds(tmp_path, letter):
+    ids = [letter * 160_000 + str(at) for at in range(110)]
+    data = gnn.data.GraphData(gnn.Graph([], 110), y=torch.arange(110) % 2, node_ids=ids)
+    gnn.fit(model := models.for_data(data), data, epochs=1, progress=False)
+    gnn.save(model, tmp_path / "a")
+    assert gnn.load(tmp_path / "a").fitted_task.node_ids == ids
+
+
 def test_your_own_class_needs_to_be_built_again(tmp_path):
     def build(width=3):
         model = torch.nn.Sequential(torch.nn.Linear(3, width), torch.nn.Linear(width, 3))
@@ -104,7 +144,7 @@ def test_other_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="damaged"):
         gnn.load(file)
     with monkeypatch.context() as patch:
-        patch.setattr(container, "VERSION", 2)
+        patch.setattr(container, "VERSION", 3)
         gnn.save(model, file)
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
         gnn.load(file)

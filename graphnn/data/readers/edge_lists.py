@@ -1,75 +1,147 @@
-"""The edges in a file, with the file's own ids for their ends."""
+"""The edges in a table, with its own ids for their ends."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from io import BytesIO
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from xml.etree.ElementTree import ParseError
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy
 import torch
 from torch import Tensor
 
-from graphnn.data.readers.cells import Cells
-from graphnn.data.readers.tables import Column, Table, folded, naming, open_bytes, suffix_of
-from graphnn.graph import convert
+from graphnn.data.readers.ends import find_ends, name_two_kinds, named_ends
+from graphnn.data.readers.formats import open_table
+from graphnn.data.readers.tables import Table
+from graphnn.data.schema.cells import Cells
+from graphnn.data.schema.description import EdgeSchema
+from graphnn.data.schema.sheet import ColumnName
+from graphnn.data.schema.spelling import TRUTH, folded, listed, name_parts, quoted
 
 if TYPE_CHECKING:
     import pandas
 
-MAX_MATRIX_ROWS = 200_000_000
 _WHOLE = re.compile(r"-?\d+(\.0)?")
-_END_NAMES = (
-    *(("source", "target"), ("src", "dst"), ("from", "to"), ("citing", "cited")),
-    *(("node1", "node2"), ("id_1", "id_2"), ("source_id", "target_id"), ("fromnodeid", "tonodeid")),
-)
+_TOTAL = re.compile(r"(grand |sub-?)?totals?|sum|summe|gesamt|average|mean", re.IGNORECASE)
+_SAYS_UNDIRECTED = re.compile(r"^(# *undirected graph|% *sym\b)", re.IGNORECASE | re.MULTILINE)
+_UNIX_TIMES = (6e8, 2.2e9)  # 1989 to 2039
 
 
 @dataclass
 class Edges:
     ids: "pandas.Index"
     index: Tensor  # [2, E], positions in `ids`
-    weights: Tensor | None = None
+    weights: Tensor | None
+    schema: EdgeSchema
+    is_undirected: Tensor | bool = False
+    """What the file says of all its edges, or of each."""
     unsure: Table | None = None
     """The table, if its first row may be a header."""
 
-    def check_header(self, other_ids: "pandas.Index | None") -> None:
-        """A first row of text is an edge if one of its ends is named again."""
+    def starts_with_header(self, other_ids: "pandas.Index | None") -> bool:
+        """A first row of text is an edge if one of its ends is named again.
+
+        It is a header if its ends are the only ones that the table of nodes lacks.
+        """
         if self.unsure is None:
-            return
+            return False
         first = self.index[:, 0]
-        if other_ids is not None and self.ids[first.numpy()].isin(other_ids).any():
-            return
+        if other_ids is not None:
+            is_listed = self.ids.isin(other_ids)
+            if is_listed[first.numpy()].any():
+                return False
+            if (
+                0 < is_listed.sum() == len(self.ids) - 2
+                and not torch.isin(self.index[:, 1:], first).any()
+            ):
+                return True
         if not torch.isin(self.index[:, 1:], first).any():
             raise self.unsure.error(
                 self.unsure.skipped + 1,
-                f"{self.unsure.sample[0]} may be a header or an edge; pass header=True or False",
+                f"{listed(self.unsure.sample[0])} may be a header or an edge; "
+                "pass header=True or False",
             )
+        return False
 
 
 def read_edge_list(
-    path: Path, ends: Sequence[Column] | None, weight: Column | None, header: bool | None,
+    source: Any,
+    ends: Sequence[ColumnName] | None,
+    weight: ColumnName | None,
+    header: bool | None,
+    bipartite: bool | None,
+    usual: EdgeSchema,
     **options: Any,
-) -> Edges:  # fmt: skip
+) -> Edges:
+    """Columns that the caller does not name are those of the `usual` schema, if they are there."""
+    is_named = ends is not None and all(isinstance(end, str) for end in ends)
+    wanted = {folded(str(end)) for end in (ends if is_named else usual.ends)}  # type: ignore[union-attr]
+
+    def has_wanted(cells: Sequence[str]) -> bool:
+        return bool(wanted) and wanted <= set(map(folded, cells))
+
+    def is_header(cells: Sequence[str]) -> Any:
+        return has_wanted(cells) or (not is_named and named_ends(cells))
+
+    table = open_table(source, is_header, True if is_named else header, **options)
+    if len(table.filled_columns()) < 2:
+        raise table.error(table.skipped + 1, "an edge needs two cells; is separator= needed?")
+    ends = ends or (usual.ends if has_wanted(table.names) else find_ends(table))
+    if len(columns := [*map(table.find, ends)]) != 2 or columns[0] == columns[1]:
+        raise ValueError(f"ends= needs two different columns, not {ends}")
+    rows = table.read(text=(), whole=columns)
+    frame = without_totals(
+        rows, table, lambda word: (rows[columns] == word).to_numpy().sum() > 1, columns[0]
+    )
+    edges = _in_node_sets(_numbered(frame, columns, table, header), table, bipartite)
+    at = (
+        _weight_column(table, frame, columns, usual.weight)
+        if weight is None
+        else table.find(weight)
+    )
+    if at is not None:
+        edges.weights = read_weights(table.sheet(frame).cells[at])
+        edges.schema = replace(edges.schema, weight=table.names[at])
+    edges.is_undirected = _says_undirected(table, frame)
+    return edges
+
+
+def plain_integers(ids: list[Any]) -> list[Any]:
+    """Spreadsheets and pandas may write the id 7 as 7.0."""
+    if all(not name or _WHOLE.fullmatch(name) for name in ids):
+        return [name and name.partition(".")[0] for name in ids]
+    return ids
+
+
+def without_totals(
+    frame: "pandas.DataFrame", table: Table, is_id: Callable[[str], bool], at: int
+) -> "pandas.DataFrame":
+    """Less the last rows that sum up the others. `at` is a column of ids."""
+    while len(frame) > 1 and frame[at].dtype.kind == "O":
+        cells = [cell.strip() for cell in frame.iloc[-1] if isinstance(cell, str)]
+        own = frame[at].iloc[-1]
+        word = own.strip() if isinstance(own, str) and own.strip() else next(iter(cells), "")
+        if not _TOTAL.fullmatch(word.rstrip(":")) or is_id(word):
+            break
+        place = f"{table.origin}, {table.unit} {frame.index[-1]}"
+        warnings.warn(f"{place}: the row {word!r} is left out", stacklevel=4)
+        frame = frame.iloc[:-1]
+    return frame
+
+
+def read_weights(cells: Cells) -> Tensor:
+    numbers = cells.numbers()
+    if (is_empty := numpy.isnan(numbers)).any():
+        raise cells.error(is_empty.argmax(), "is no weight, but others have one")
+    _ = cells.unit  # which they must share
+    return torch.tensor(numbers, dtype=torch.get_default_dtype(), device="cpu")
+
+
+def _numbered(
+    frame: "pandas.DataFrame", columns: list[int], table: Table, header: bool | None
+) -> Edges:
     import pandas
 
-    named = ends is not None and all(isinstance(end, str) for end in ends)
-    pairs: Any = [[*map(folded, ends)]] if named else _END_NAMES  # type: ignore[arg-type]
-
-    def find_pair(cells: Sequence[str]) -> Any:
-        return next((pair for pair in pairs if set(pair) <= set(cells)), None)
-
-    table = Table(path, find_pair, True if named else header, **options)
-    filled = table.filled_columns()
-    if len(filled) < 2:
-        raise table.error(table.skipped + 1, "an edge needs two cells; is separator= needed?")
-    names = [*map(folded, table.names)]
-    columns = [*map(table.find, ends or find_pair(names) or _first_two(table))]
-    if weight is None and ("weight" in names or (not table.has_header and len(filled) == 3)):
-        weight = "weight" if table.has_header else min(set(filled) - set(columns))
-    frame = table.read(text=(), whole=columns)
     both = numpy.stack([frame[at].to_numpy() for at in columns], axis=1).ravel()
     positions, ids = pandas.factorize(both)
     if ids.dtype.kind == "O":
@@ -79,101 +151,95 @@ def read_edge_list(
         positions = numpy.append(merged, -1)[positions]
     if (positions < 0).any():
         raise table.error(frame.index[positions.argmin() // 2], "this edge has only one end")
-    edges = Edges(pandas.Index(ids), torch.from_numpy(positions.reshape(-1, 2).T))
-    if ids.dtype.kind == "O":
-        _check_text_ids(edges, table, frame.index, [table.names[at] for at in columns], header)
-    if weight is not None:
-        at = table.find(weight)
-        edges.weights = _weights(Cells(frame[at], table.names[at], path, table.decimal))
+    index, names = positions.reshape(-1, 2).T, tuple(table.names[at] for at in columns)
+    schema = (
+        EdgeSchema(ends=names, columns=tuple(table.names)) if table.has_header else EdgeSchema()
+    )
+    edges = Edges(pandas.Index(ids, dtype=ids.dtype), torch.from_numpy(index), None, schema)
     edges.unsure = None if table.is_sure else table
+    if ids.dtype.kind != "O":
+        return edges
+
+    def refuse(is_marked: numpy.ndarray, cause: str) -> NoReturn:
+        raise table.error(frame.index[is_marked[index].any(0).argmax()], cause)
+
+    if "\n" in "".join(ids):
+        refuse(
+            numpy.array(["\n" in name for name in ids]), "a quote here is not closed on its line"
+        )
+    if (
+        header is None
+        and table.unit == "line"
+        and (is_name := edges.ids.isin(schema.ends)).sum() == 2
+    ):
+        refuse(
+            is_name,
+            f"the header's names {[*names]} are also used as ids; remove a repeated header, "
+            "or pass header=True or False",
+        )
     return edges
 
 
-def read_networkx(path: Path, weight: Column | None) -> tuple[Edges, "pandas.DataFrame"]:
-    """The edges of a GraphML or GML file, and its node attributes."""
-    import networkx
+def _in_node_sets(edges: Edges, table: Table, bipartite: bool | None) -> Edges:
+    """With two node sets, an id is its column's name and its cell, as in `customer_id:7`."""
     import pandas
 
-    errors = (networkx.NetworkXError, ParseError, KeyError, TypeError, ValueError, RecursionError)
-    with naming(path, *errors), open_bytes(path) as file:
-        if suffix_of(path) == ".graphml":
-            graph = networkx.read_graphml(file)
-        else:
-            graph = networkx.parse_gml(file.read().decode("utf-8-sig"), label=None)
-            labels = networkx.get_node_attributes(graph, "label")
-            if len(set(map(str, labels.values()))) == len(graph):  # else they are classes
-                graph = networkx.relabel_nodes(
-                    graph, {n: graph.nodes[n].pop("label") for n in graph}
-                )
-    index, rows = convert.networkx_edges(graph)
-    ids = pandas.Index([*map(str, graph)], dtype=object, name="node")
-    edges, name = Edges(ids, index), str(weight or "weight")
-    if any(name in row for row in rows):
-        default = graph.graph.get("edge_default", {}).get(name, 1)
-        cells = pandas.Series([row.get(name, default) for row in rows]).rename_axis("edge")
-        edges.weights = _weights(Cells(cells, name, path))
-    elif weight is not None:
-        raise ValueError(f"no edge of {path} has the attribute {weight!r}")
-    defaults = graph.graph.get("node_default", {})
-    return edges, pandas.DataFrame([defaults | row for row in graph.nodes.values()], ids)
-
-
-def read_matrix(path: Path) -> Edges:
-    """Entry `i j` of a Matrix Market file is an edge from `i` to `j`. Ids start at 1."""
-    import pandas
-    import scipy.io
-
-    with naming(path, ValueError, OverflowError):
-        with open_bytes(path) as file:
-            content = file.read().removeprefix(b"\xef\xbb\xbf")
-        rows, columns, entries, _, kind, _ = scipy.io.mminfo(BytesIO(content))
-        if rows != columns or kind == "complex":
-            raise ValueError(f"a graph needs a real square matrix, not {kind} {rows} x {columns}")
-        if rows > MAX_MATRIX_ROWS:
-            raise ValueError(f"it has {rows:,} rows, and the limit is {MAX_MATRIX_ROWS:,}")
-        if entries > len(content):
-            raise ValueError(f"it is too short for its {entries:,} entries")
-        index, values, _ = convert.scipy_edges(scipy.io.mmread(BytesIO(content + b"\n")))
-        if not values.isfinite().all():
-            raise ValueError("an entry is not a finite number")
-    weights = None if kind == "pattern" else values.to(torch.get_default_dtype())
-    return Edges(pandas.RangeIndex(1, rows + 1), index, weights)
-
-
-def plain_integers(ids: list[Any]) -> list[Any]:
-    """Spreadsheets and pandas may write the id 7 as 7.0."""
-    if all(name is None or _WHOLE.fullmatch(name) for name in ids):
-        return [name and name.partition(".")[0] for name in ids]
-    return ids
-
-
-def _first_two(table: Table) -> list[int]:
-    """A first column with no name holds the row numbers that pandas and R write."""
-    filled = table.filled_columns()
-    return filled[1:3] if not table.names[filled[0]] and len(filled) > 2 else filled[:2]
-
-
-def _check_text_ids(
-    edges: Edges, table: Table, lines: "pandas.Index", names: list[str], header: bool | None
-) -> None:
-    def line_of(is_marked: numpy.ndarray) -> int:
-        return lines[is_marked[edges.index.numpy()].any(0).argmax()]
-
-    if "\n" in "".join(edges.ids):
-        is_broken = numpy.array(["\n" in name for name in edges.ids])
-        raise table.error(line_of(is_broken), "a quote here is not closed on its line")
-    if header is None and table.has_header and (is_name := edges.ids.isin(names)).sum() == 2:
-        raise table.error(
-            line_of(is_name),
-            f"the header's names {names} are also used as ids; remove a repeated header, "
-            "or pass header=True or False",
+    ends, count = edges.schema.ends, len(edges.ids)
+    if bipartite is None and ends and name_two_kinds(*ends):
+        is_source, is_target = (
+            torch.bincount(row, minlength=count).numpy() > 0 for row in edges.index
         )
+        shared = [str(name) for name in edges.ids[is_source & is_target][:100]]
+        if shared and all(map(str.isdecimal, shared)):
+            raise ValueError(
+                f"{table.origin}: {shared[0]} is both in {quoted(ends[0])} and in "
+                f"{quoted(ends[1])}; pass bipartite=True if those are different nodes, or False"
+            )
+    if not bipartite:
+        return edges
+    positions, keys = pandas.factorize((edges.index.numpy().T + numpy.array([0, count])).ravel())
+    sides, names = ends or ("source", "target"), edges.ids.tolist()
+    ids = pandas.Index(
+        [f"{sides[key // count]}:{names[key % count]}" for key in keys], dtype=object
+    )
+    index = torch.from_numpy(positions.reshape(-1, 2).T)
+    return replace(edges, ids=ids, index=index, schema=replace(edges.schema, is_bipartite=True))
 
 
-def _weights(cells: Cells) -> Tensor:
-    numbers = cells.numbers()
-    if (is_empty := numpy.isnan(numbers)).any():
-        raise cells.error(
-            cells.values.index[is_empty.argmax()], "is no weight, but others have one"
+def _weight_column(
+    table: Table, frame: "pandas.DataFrame", ends: list[int], usual: str | None
+) -> int | None:
+    others = [at for at in table.filled_columns() if at not in ends]
+    if table.has_header:
+        names = {" ".join(name_parts(table.names[at])): at for at in reversed(others)}
+        wanted = (" ".join(name_parts(usual or "weight")), "weight", "weights", "edge weight")
+        return next((names[name] for name in wanted if name in names), None)
+    if len(others) != 1:
+        return None
+    third = frame[others[0]]
+    if third.dtype.kind == "i" and third.between(*_UNIX_TIMES).all() and len(third):
+        warnings.warn(
+            f"{table.origin}: the third column holds times, so it is no weight", stacklevel=4
         )
-    return torch.tensor(numbers, dtype=torch.get_default_dtype(), device="cpu")
+        return None
+    return others[0]
+
+
+def _says_undirected(table: Table, frame: "pandas.DataFrame") -> Tensor | bool:
+    """As Gephi's column `Type` does, or the comments of SNAP and KONECT."""
+    for at, name in enumerate(map(folded, table.names)):
+        meanings = {"undirected": True, "directed": False, "": False}
+        if name in ("directed", "undirected"):
+            meanings |= {
+                word: bool(v) == (name == "undirected")
+                for word, v in (TRUTH | {"1": 1, "0": 0}).items()
+            }
+        elif name not in ("type", "edge type", "edge_type", "direction"):
+            continue
+        codes, words = Cells(frame[at], name, table.origin).words()
+        if all(word.casefold() in meanings for word in words):
+            flags = torch.from_numpy(
+                numpy.array([meanings[word.casefold()] for word in words])[codes]
+            )
+            return flags if flags.any() and not flags.all() else bool(flags.any())
+    return bool(_SAYS_UNDIRECTED.search(getattr(table, "comments", "")))

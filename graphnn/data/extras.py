@@ -1,0 +1,44 @@
+"""The user's own fields of a graph, which belong to its nodes, its edges or the whole."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy
+from torch import Tensor
+
+from graphnn.graph import Graph
+
+
+def edge_fields(extras: Mapping[str, Any], graph: Graph) -> list[str]:
+    """Those with a row per edge. With as many nodes as edges, the name decides, as in PyG."""
+    is_clear = graph.num_edges != graph.num_dst
+    has_own_pairs = "edge_label_index" in extras
+    return [
+        name
+        for name, values in extras.items()
+        if _num_rows(name, values) == graph.num_edges
+        and (is_clear or "edge" in name)
+        and not (has_own_pairs and name.startswith("edge_label"))
+    ]
+
+
+def node_fields(extras: Mapping[str, Any], graph: Graph) -> list[str]:
+    return [
+        name
+        for name, values in extras.items()
+        if _num_rows(name, values) == graph.num_dst and "edge" not in name
+    ]
+
+
+def rows_of(values: Any, rows: Tensor) -> Any:
+    if isinstance(values, Tensor):
+        return values[rows.to(values.device)]
+    if isinstance(values, numpy.ndarray):
+        return values[rows.cpu().numpy()]
+    return [values[row] for row in rows.tolist()]
+
+
+def _num_rows(name: str, values: Any) -> int | None:
+    is_column = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+    lists_nodes = "index" in name or name in ("face", "ptr")
+    return len(values) if is_column and not lists_nodes else None

@@ -1,0 +1,147 @@
+"""A graph's features in a model's columns, read from the original cells where those are at hand."""
+
+import re
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy
+import torch
+from numpy import ndarray
+
+from graphnn.data.graph_data import GraphData
+from graphnn.data.inputs import as_matrix
+from graphnn.data.known_nodes import positions_among
+from graphnn.data.schema.cells import Cells
+from graphnn.data.schema.column import Column
+from graphnn.data.schema.sheet import side_by_side
+from graphnn.data.schema.spelling import folded, quoted
+from graphnn.data.task import Task
+
+_IS_PLACEHOLDER = re.compile(r"x\d*").fullmatch
+_FAR_OUT = 20  # standard deviations
+
+
+def with_features_of(data: GraphData, task: Task) -> GraphData:
+    """Columns are matched by name, or by position where either side has no names."""
+    wanted, source = task.schema.of_role("feature"), data.source
+    own = data.schema.of_role("feature")
+    was_read = own == source.schema.of_role("feature")
+    is_ready = own == wanted if was_read else data.schema.feature_names == task.feature_names
+    if wanted and not is_ready and (own or (source.cells and data.x is None)):
+        table = _Table(data, own)
+        if not _is_by_position(wanted, own, table):
+            x = side_by_side([table.features(column) for column in wanted])
+            x = x.to(data.graph.device) if data.x is None else x.to(data.x.device)
+            schema = source.schema.with_role("feature", wanted)
+            return replace(
+                data, x=x, feature_names=schema.feature_names, source=replace(source, schema=schema)
+            )
+    if data.x is None and task.num_features:
+        raise ValueError("the model was fitted to node features, but this graph has none")
+    if data.num_features != task.num_features:
+        raise ValueError(
+            f"the model was fitted to {task.num_features} features, not {data.num_features}"
+        )
+    return data
+
+
+def _is_by_position(wanted: list[Column], own: list[Column], table: "_Table") -> bool:
+    """Whether one side is an array, whose columns have only stand-ins for names."""
+    are_bare = [bool(side) and all(_IS_PLACEHOLDER(c.name) for c in side) for side in (wanted, own)]
+    return any(are_bare) and not table.has(wanted[0].name)
+
+
+class _Table:
+    """The columns of `data`, whether as cells or as part of `x`, whose description is `own`."""
+
+    def __init__(self, data: GraphData, own: list[Column]) -> None:
+        self.data, self.source = data, data.source
+        self.own = _by_name((column.name, column) for column in own)
+        self.cells = _by_name((cells.name, cells) for cells in self.source.cells)
+        names = (name for column in own for name in column.feature_names)
+        self.places = _by_name((name, at) for at, name in enumerate(names))
+
+    def has(self, name: str) -> bool:
+        return _found(self.own, name) is not None or _found(self.cells, name) is not None
+
+    def features(self, wanted: Column) -> ndarray:
+        """[nodes, width]"""
+        cells, own = _found(self.cells, wanted.name), _found(self.own, wanted.name)
+        if cells is not None and self._is_unedited(cells, own):
+            values = self._per_node(wanted.features(cells), wanted)
+        else:
+            values = self._from_x(wanted, own)
+        if wanted.kind == "number" and any(wanted.scale) and len(values):
+            typical = numpy.median(values)
+            if abs(typical - wanted.fill[0]) > _FAR_OUT * wanted.scale[0]:
+                warnings.warn(
+                    f"{quoted(wanted.name)} is typically {typical:.4g} here, but was around "
+                    f"{wanted.fill[0]:.4g} in training; has its unit changed?",
+                    stacklevel=2,
+                )
+        return values
+
+    @cached_property
+    def _x(self) -> ndarray:
+        x = as_matrix(self.data.x).cpu()  # type: ignore[arg-type]
+        return x.to(torch.promote_types(x.dtype, torch.float32)).numpy()
+
+    @cached_property
+    def _rows(self) -> ndarray:
+        """Each node's row among the cells, or -1."""
+        if self.source.ids is None:
+            count = len(self.source.cells[0]) if self.source.cells else self.data.graph.num_dst
+            is_whole = count == self.data.graph.num_dst
+            return numpy.arange(count) if is_whole else numpy.full(self.data.graph.num_dst, -1)
+        return positions_among([*self.source.ids], self.data).numpy()
+
+    def _per_node(self, values: ndarray, column: Column) -> ndarray:
+        fill = column.fill or values.mean(0)
+        return numpy.vstack([values, fill])[self._rows]
+
+    def _is_unedited(self, cells: Cells, own: Column | None) -> bool:
+        if own is None:
+            return self.data.node_ids is not None or self.source.ids is None
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                expected = self._per_node(own.features(cells), own)
+        except ValueError:  # `own` describes a tensor that has taken the place of these cells
+            return False
+        found = self._x[:, [self.places[name] for name in own.feature_names]]
+        return numpy.array_equal(found.astype(numpy.float32), expected.astype(numpy.float32))
+
+    def _from_x(self, wanted: Column, own: Column | None) -> ndarray:
+        import pandas
+
+        places = [_found(self.places, name) for name in wanted.feature_names]
+        if own is not None and wanted.kind == own.kind == "category":
+            new = set(map(folded, own.categories)) - set(map(folded, wanted.categories))
+            wanted.warn_of_new(sorted(new), "the features")
+            nothing = numpy.zeros(len(self._x))
+            return numpy.stack([nothing if at is None else self._x[:, at] for at in places], axis=1)
+        if own is not None and len(own.feature_names) == 1 and own.kind != "category":
+            # These may be codes, or lack a unit that the training data had.
+            values = self._x[:, self.places[own.feature_names[0]]]
+            is_absent = (self._rows < 0) & (values == numpy.array(own.fill[:1], values.dtype))
+            if wanted.kind == "category":
+                values = values.astype(str).astype(float)  # 1.1, not 1.10000002
+            if wanted.kind == "category" or _found(self.cells, wanted.name) is None:
+                cells = Cells(pandas.Series(values).mask(is_absent), wanted.name, "the features")
+                found = wanted.features(cells) if own.kind != "date" else values[:, None]
+                return numpy.where(is_absent[:, None], wanted.fill or 0, found)
+        if None in places:
+            missing = wanted.name if own is None else wanted.feature_names[places.index(None)]
+            raise ValueError(f"the model needs the feature {missing!r}, which this graph lacks")
+        return self._x[:, places]
+
+
+def _by_name(pairs: Any) -> dict[str, Any]:
+    """An exact name wins over one that differs in letter case."""
+    exact = dict(pairs)
+    return {folded(name): value for name, value in exact.items()} | exact
+
+
+def _found(by_name: dict[str, Any], name: str) -> Any:
+    return by_name.get(name, by_name.get(folded(name)))

@@ -1,0 +1,61 @@
+"""The type of a column, going by its cells."""
+
+from typing import Any
+
+from graphnn.data.schema import spelling
+from graphnn.data.schema.cells import Cells
+
+KINDS = ("number", "flag", "category", "date", "vector")
+FEW_VALUES = 20
+_SHORT_UNITS = {"", "k", "M", "g", "kg", "mg", "lb", "m", "cm", "mm", "km", "nM", "uM", "mM", "%"}
+
+
+def kind_of(cells: Cells) -> str:
+    """One of `KINDS`: what most cells are, so that any other cell is a mistake."""
+    if cells.is_parsed:
+        return "number"
+    if cells.values.dtype.kind == "M":
+        return "date"
+    if cells.holds_arrays:
+        return "vector"
+    if all(map(_is_truth, cells.sample)) and all(map(_is_truth, cells.different())):
+        return "flag"
+    present = [cell for cell in cells.sample if not _is_no_number(cell)]
+    numbers = {cell: _number(cell) for cell in set(present)}
+    texts = [cell for cell in present if numbers[cell] is None]
+    for kind, read in (("date", spelling.date), ("vector", spelling.vector)):
+        found = {cell for cell in set(texts) if read(cell)}
+        if found and 2 * sum(cell in found for cell in texts) >= len(present):
+            return kind
+    return "number" if _are_measured(numbers, len(texts), len(present)) else "category"
+
+
+def _are_measured(numbers: dict[Any, spelling.Number | None], num_texts: int, count: int) -> bool:
+    """`numbers` has each different cell. `num_texts` of the `count` cells are not numbers."""
+    found = {cell: number for cell, number in numbers.items() if number}
+    if not found:
+        return False
+    has_fractions = any(n.with_point % 1 > 0 or n.with_comma % 1 > 0 for n in found.values())
+    units = {number.unit for number in found.values()}
+    if len(units - {""}) > 1 and not (has_fractions or units <= _SHORT_UNITS):
+        is_spaced = any(" " in cell for cell in found if isinstance(cell, str))
+        if not is_spaced and all(unit.isalpha() for unit in units - {""}):
+            return False  # codes, such as 1st and 2nd, or the seats 12A and 12B
+    if 2 * num_texts <= count:
+        return True
+    # A few words may fill most rows, as `>10` or `inactive` do in an assay.
+    others = [cell for cell in numbers if cell not in found]
+    is_varied = has_fractions or len(found) > FEW_VALUES
+    return all(map(spelling.is_bound, others)) or (is_varied and len(found) >= len(others))
+
+
+def _number(cell: Any) -> spelling.Number | None:
+    return spelling.Number(cell, cell) if isinstance(cell, float) else spelling.number(cell)
+
+
+def _is_truth(cell: Any) -> bool:
+    return cell in (0.0, 1.0, "0", "1") or str(cell).casefold() in spelling.TRUTH
+
+
+def _is_no_number(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.casefold() in spelling.NO_NUMBER

@@ -1,0 +1,196 @@
+"""One call of `fit`: it trains the members of committees in turn, and chooses among them."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from graphnn.data import container
+from graphnn.data.graph_data import GraphData
+from graphnn.data.inputs import measurements
+from graphnn.data.known_nodes import KnownNodes
+from graphnn.data.splits import Split
+from graphnn.data.task import Data, Task
+from graphnn.graph.sampling import derived_seed
+from graphnn.models.committees import Choice, Committee
+from graphnn.models.node_network import IdNetwork, NodeNetwork
+from graphnn.runtime.modes import keeping_modes
+from graphnn.training import structure, workers
+from graphnn.training.checkpoints import Checkpoint, Run, behaviour
+from graphnn.training.feeds import Feed, SmallGraphs
+from graphnn.training.loop import Training
+from graphnn.training.planning import feed_for, recipe_for
+from graphnn.training.prediction import by_member
+from graphnn.training.report import History
+
+_PROBED_ROWS = 32
+
+
+class Job:
+    def __init__(
+        self,
+        model: Module,
+        task: Task,
+        data: Data,
+        y: Tensor,
+        parts: Split,
+        fanouts: Sequence[int] | None,
+        given: dict[str, Any],
+        seed: int,
+        progress: bool,
+    ) -> None:
+        self.model, self.task, self.data, self.y, self.parts = model, task, data, y, parts
+        self.fanouts, self.given, self.seed, self.progress = fanouts, given, seed, progress
+        self.sampled_with: list[int] | None = None
+        self._started = 0
+
+    def probe(self) -> None:
+        """Runs each model once, which sizes its lazy layers and shows what its rows stand for."""
+        pools, task = set(), self.task
+        for member in self._members():
+            feed = self._feed(member)
+            rows = (
+                feed.sizes.argmax().view(1) if isinstance(feed, SmallGraphs) else self.parts[0][:1]
+            )
+            with keeping_modes(member), torch.no_grad():
+                member.eval()
+                inputs = feed.inputs(rows, 0)
+                out = feed.caller.raw(inputs)
+            if task.level == "graph":
+                pools.add(is_per_node := out.dim() > 0 and len(out) == len(inputs.x) > 1)  # type: ignore[arg-type]
+                out = out if is_per_node else out.reshape(1, -1)
+            elif not isinstance(inputs.graph, list) and out.shape[:1] != inputs.x.shape[:1]:
+                raise ValueError(
+                    f"the labels are the nodes', but the model gives shape {[*out.shape]}"
+                )
+            task.checked(out)
+        if len(pools) > 1:
+            raise ValueError("the members must all give a row per node, or all a row per graph")
+        self.task = replace(task, pools=any(pools))
+
+    def run(self) -> Run:
+        """What a checkpoint must share with this call."""
+        task, data, parts = self.task, self.data, self.parts
+        outputs = (task.target_names, task.class_names, task.is_binary, task.mean, task.scale)
+        inputs = (task.num_features, task.feature_names, task.node_ids, task.featurisation)
+        settings = container.checksum(
+            repr(self.model),
+            (task.level, *outputs, *inputs, task.pools),
+            [*map(len, parts)],
+            repr((self.seed, self.fanouts, self.given)),
+            getattr(data, "smiles", None),
+            {"edges": data.graph.endpoints(), "y": self.y, "rows": torch.cat(parts)}
+            | measurements(data),
+        )
+        feeds = map(self._feed, self._members())
+        return Run(
+            settings, torch.cat([behaviour(feed, parts[0][:_PROBED_ROWS]) for feed in feeds])
+        )
+
+    def train(self, checkpoint: Checkpoint, is_first: bool) -> None:
+        """It skips the members that the checkpoint has done."""
+        self.checkpoint = checkpoint
+        if is_first and not checkpoint.histories:
+            for member in _leaves(self.model):
+                if isinstance(member, NodeNetwork) and "fitted_task" not in vars(member):
+                    member.start_at(self.task.prior(self.y[self.parts[0]]))
+        self._adopt(self.task)
+        self._train(self.model, type(self.model).__name__)
+        if not any(isinstance(m, IdNetwork) and m.num_nodes for m in _leaves(self.model)):
+            self._adopt(replace(self.task, known_nodes=None))
+
+    def _train(self, model: Module, name: str) -> list[History]:
+        if not isinstance(model, Committee):
+            return [self._train_one(model, name)]
+        found = {
+            at: self._train(member, f"{name}[{at}]")
+            for at, member in enumerate(model.members)
+            if not isinstance(member, IdNetwork)
+        }
+        if isinstance(model, Choice):
+            scores = {at: min(h.best_score for h in own if h.is_used) for at, own in found.items()}
+            best = min(scores, key=scores.__getitem__)
+            if by_id := self._try_ids(model, best, name):
+                at, history, is_better = by_id
+                found[at], best = [history], at if is_better else best
+            model.choose(best)
+            for at, histories in found.items():
+                for history in histories:
+                    history.is_used &= at == best
+        return [history for histories in found.values() for history in histories]
+
+    def _try_ids(self, choice: Choice, rival: int, name: str) -> tuple[int, History, bool] | None:
+        """Trains an `IdNetwork` that has promise. It keeps its nodes only if it beats `rival`."""
+        spares = [member for member in choice.members if isinstance(member, IdNetwork)]
+        if not spares or not isinstance(self.data, GraphData):
+            return None
+        rival_errors = self._val_errors(choice.members[rival])
+        spare = next((member for member in spares if member.num_nodes), None)
+        if spare is None:
+            way = structure.promise(self.data, self.task, self.y, self.parts, rival_errors)
+            if (way := workers.from_first(way)) is None:
+                return None
+            spare = next((s for s in spares if (s.spread is None) == (way == "apart")), spares[0])
+        known = self.task.known_nodes or KnownNodes.of(self.data)
+        self._adopt(replace(self.task, known_nodes=known))
+        if spare.num_nodes != len(known.ids):
+            torch.manual_seed(derived_seed(self.seed, self._started))
+            spare.resize(len(known.ids))
+        at = [*choice.members].index(spare)
+        history = self._train_one(spare, f"{name}[{at}]")
+        is_better = workers.from_first(
+            structure.is_clear_gain(rival_errors - self._val_errors(spare))
+        )
+        spare.fallback.fill_(rival)
+        if not is_better:
+            choice.choose(rival)
+            spare.resize(0)
+        return at, history, is_better
+
+    def _train_one(self, model: Module, name: str) -> History:
+        histories, position = self.checkpoint.histories, self._started
+        self._started += 1
+        if position == len(histories):
+            histories.append(History(name))
+        history, feed = histories[position], self._feed(model)
+        if self.sampled_with is None and (fanouts := getattr(feed, "fanouts", None)):
+            self.sampled_with = [*fanouts]
+            if workers.rank() == 0:
+                print(
+                    f"fit: training on sampled neighbourhoods, with fanouts {self.sampled_with}",
+                    file=sys.stderr,
+                )
+        if not history.is_finished:
+            recipe = recipe_for(feed, len(self.parts[0]), **self.given)
+            seed = derived_seed(self.seed, position)
+            Training(feed, self.y, self.parts, recipe, history, seed).run(
+                self.checkpoint, self.progress
+            )
+        return history
+
+    def _val_errors(self, member: Module) -> Tensor:
+        rows = self.parts[1]
+        predicted = by_member(member, self.task, self.data, rows, is_shared=True).mean(0)
+        return structure.squared_errors(self.task, predicted, self.y[rows])
+
+    def _adopt(self, task: Task) -> None:
+        self.task = self.model.fitted_task = task  # type: ignore[assignment]
+
+    def _feed(self, member: Module) -> Feed:
+        return feed_for(
+            member, self.task, self.data, self.fanouts, prefers_samples=workers.count() > 1
+        )
+
+    def _members(self) -> list[Module]:
+        """Those that are sure to be trained."""
+        return [member for member in _leaves(self.model) if not isinstance(member, IdNetwork)]
+
+
+def _leaves(model: Module) -> list[Module]:
+    if not isinstance(model, Committee):
+        return [model]
+    return [leaf for member in model.members for leaf in _leaves(member)]

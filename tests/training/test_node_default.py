@@ -1,0 +1,93 @@
+"""The default model for nodes, where the features say little or a class is rare."""
+
+from dataclasses import replace
+
+import pytest
+import sklearn.metrics
+import torch
+from helpers import labelled_graph
+from tables import fitted
+from torch.testing import assert_close
+
+import graphnn as gnn
+from graphnn.data import GraphData
+
+
+def with_junk(data):
+    return replace(data, x=torch.randn(len(data.y), 2), feature_names=None)
+
+
+def test_cora_with_irrelevant_features(data_root):
+    cora = gnn.data.load("cora", data_root)
+    data = with_junk(GraphData(cora.graph, y=cora.y))
+    assert fitted(data, epochs=100)[1].test["accuracy"] > 0.84
+
+
+@pytest.mark.parametrize("links", ["alike", "opposite"])
+@pytest.mark.parametrize("is_measured", [False, True])
+def test_junk_features_cost_nothing(links, is_measured):
+    data = labelled_graph(links)
+    if is_measured:
+        data = replace(data, y=10.0 * data.y + torch.randn(1000))
+    bare, junk = (fitted(d, epochs=80)[1].test for d in (replace(data, x=None), with_junk(data)))
+    score = "r2" if is_measured else "accuracy"
+    assert junk[score] > bare[score] - 0.05 > 0.7
+
+
+def test_no_node_is_stored_where_the_features_suffice():
+    data = labelled_graph("random")
+    model, report = fitted(data)
+    assert model.fitted_task.known_nodes is None
+    assert (len(report.histories), [spare.num_nodes for spare in model.members[3:]]) == (3, [0, 0])
+
+
+@pytest.fixture(scope="module")
+def by_id():
+    torch.manual_seed(0)
+    data = replace(with_junk(labelled_graph("alike")), node_ids=[*range(1000)])
+    return data, fitted(data, epochs=40)[0]
+
+
+def test_it_is_saved_and_called_like_any_other(by_id, tmp_path):
+    data, model = by_id
+    gnn.save(model, tmp_path / "a")
+    expected = gnn.predict(model, data)
+    assert isinstance(model.best, gnn.models.IdNetwork)
+    assert_close(model(data.x, data.graph).softmax(1), expected)
+    for into in (None, gnn.models.for_data(data)):
+        assert torch.equal(gnn.predict(gnn.load(tmp_path / "a", into), data), expected)
+    assert torch.equal(gnn.predict(model, replace(data, x=data.x + 1)), expected)
+
+
+def test_a_new_node_follows_its_neighbours(by_id):
+    data, model = by_id
+    edges = torch.cat(
+        [data.graph.edge_index, torch.tensor([[1000] * 3 + [1001] * 3, [0, 2, 4, 1, 3, 5]])], 1
+    )
+    grown = GraphData(gnn.Graph(edges), torch.cat([data.x, torch.zeros(2, 2)]))
+    assert gnn.predict(model, grown)[-2:].argmax(1).tolist() == [0, 1]
+
+
+def test_another_graph_with_the_same_ids_is_not_mistaken_for_it(by_id):
+    model = by_id[1]
+    other = GraphData(gnn.Graph([[0, 1], [1, 2]], 5), torch.randn(5, 2), node_ids=[*range(5)])
+    with pytest.warns(UserWarning, match="5 node.* from their features"):
+        found = gnn.predict(model, other)
+    assert_close(found, model.members[model.best.fallback](other.x, other.graph).softmax(1))
+
+
+@pytest.mark.parametrize(("share", "seed"), [(0.03, 0), (0.03, 1), (0.015, 2)])
+def test_rare_positives_do_as_well_as_a_regression(share, seed):
+    torch.manual_seed(seed)
+    y = (torch.rand(4000) < share).long()
+    data = GraphData(
+        gnn.Graph(torch.randint(4000, (2, 8000)), 4000), torch.randn(4000, 8) + 0.5 * y[:, None], y
+    )
+    split = gnn.data.random_split(4000, (0.4, 0.1, 0.5), seed, y)
+    scores = []
+    for labels in (y, y * 2.0 + 1):
+        model, _ = fitted(replace(data, y=labels), split=split, epochs=100)
+        scores.append(
+            sklearn.metrics.roc_auc_score(y[split[2]], gnn.predict(model, data)[split[2], -1])
+        )
+    assert scores[0] > scores[1] - 0.01

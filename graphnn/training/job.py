@@ -1,8 +1,10 @@
 """One call of `fit`: it trains the members of committees in turn, and chooses among them."""
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -28,6 +30,7 @@ from graphnn.training.prediction import by_member
 from graphnn.training.report import History
 
 _PROBED_ROWS = 32
+_HOPELESS = 1.25  # times the loss that the neighbours' labels alone would give
 
 
 class Job:
@@ -103,18 +106,23 @@ class Job:
         if not any(isinstance(m, IdNetwork) and m.num_nodes for m in _leaves(self.model)):
             self._adopt(replace(self.task, known_nodes=None))
 
-    def _train(self, model: Module, name: str) -> list[History]:
+    def _train(self, model: Module, name: str, hopeless: float = math.inf) -> list[History]:
         if not isinstance(model, Committee):
-            return [self._train_one(model, name)]
+            return [self._train_one(model, name, hopeless)]
+        has_spares = isinstance(model, Choice) and any(
+            isinstance(m, IdNetwork) for m in model.members
+        )
+        if has_spares and self._hearsay:
+            hopeless = _HOPELESS * self._hearsay.loss
         found = {
-            at: self._train(member, f"{name}[{at}]")
+            at: self._train(member, f"{name}[{at}]", hopeless)
             for at, member in enumerate(model.members)
             if not isinstance(member, IdNetwork)
         }
         if isinstance(model, Choice):
             scores = {at: min(h.best_score for h in own if h.is_used) for at, own in found.items()}
             best = min(scores, key=scores.__getitem__)
-            if by_id := self._try_ids(model, best, name):
+            if has_spares and (by_id := self._try_ids(model, best, name)):
                 at, history, is_better = by_id
                 found[at], best = [history], at if is_better else best
             model.choose(best)
@@ -126,16 +134,14 @@ class Job:
     def _try_ids(self, choice: Choice, rival: int, name: str) -> tuple[int, History, bool] | None:
         """Trains an `IdNetwork` that has promise. It keeps its nodes only if it beats `rival`."""
         spares = [member for member in choice.members if isinstance(member, IdNetwork)]
-        if not spares or not isinstance(self.data, GraphData):
-            return None
-        rival_errors = self._val_errors(choice.members[rival])
         spare = next((member for member in spares if member.num_nodes), None)
+        rival_errors, hearsay = self._val_errors(choice.members[rival]), self._hearsay
         if spare is None:
-            way = structure.promise(self.data, self.task, self.y, self.parts, rival_errors)
-            if (way := workers.from_first(way)) is None:
+            if not workers.from_first(hearsay and hearsay.squared_error < rival_errors.sum()):
                 return None
-            spare = next((s for s in spares if (s.spread is None) == (way == "apart")), spares[0])
-        known = self.task.known_nodes or KnownNodes.of(self.data)
+            fitting = (s for s in spares if (s.spread is not None) == hearsay.neighbours_agree)
+            spare = next(fitting, spares[0])
+        known = self.task.known_nodes or KnownNodes.of(self.data)  # type: ignore[arg-type]
         self._adopt(replace(self.task, known_nodes=known))
         if spare.num_nodes != len(known.ids):
             torch.manual_seed(derived_seed(self.seed, self._started))
@@ -151,7 +157,7 @@ class Job:
             spare.resize(0)
         return at, history, is_better
 
-    def _train_one(self, model: Module, name: str) -> History:
+    def _train_one(self, model: Module, name: str, hopeless: float = math.inf) -> History:
         histories, position = self.checkpoint.histories, self._started
         self._started += 1
         if position == len(histories):
@@ -165,12 +171,18 @@ class Job:
                     file=sys.stderr,
                 )
         if not history.is_finished:
-            recipe = recipe_for(feed, len(self.parts[0]), **self.given)
+            recipe = replace(recipe_for(feed, len(self.parts[0]), **self.given), hopeless=hopeless)
             seed = derived_seed(self.seed, position)
             Training(feed, self.y, self.parts, recipe, history, seed).run(
                 self.checkpoint, self.progress
             )
         return history
+
+    @cached_property
+    def _hearsay(self) -> Any:
+        if not isinstance(self.data, GraphData):
+            return None
+        return workers.from_first(structure.hearsay(self.data, self.task, self.y, self.parts))
 
     def _val_errors(self, member: Module) -> Tensor:
         rows = self.parts[1]

@@ -32,6 +32,8 @@ class Recipe:
     """AdamW at a rate that warms up and then falls to zero; otherwise Adam at a constant rate."""
     averaged_epochs: float = 0.0
     """The weights that are validated and kept are a moving average over about so many epochs."""
+    hopeless: float = math.inf
+    """Training ends early if, at its present pace, the validation loss would stay above this."""
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "patience"):
@@ -130,8 +132,17 @@ class Training:
             history.best_epoch, history.best_score, self.best = epoch, score, copied(self.model)
         last_gain = max(history.best_epoch, history.val_loss.index(min(history.val_loss)))
         history.is_finished = (
-            epoch + 1 >= self.recipe.epochs or epoch - last_gain >= self.recipe.patience
+            epoch + 1 >= self.recipe.epochs
+            or epoch - last_gain >= self.recipe.patience
+            or self._is_hopeless()
         )
+
+    def _is_hopeless(self) -> bool:
+        losses, window = self.history.val_loss, self.recipe.patience
+        if len(losses) <= window:
+            return False
+        pace = (min(losses[:-window]) - min(losses)) / window
+        return min(losses) - pace * (self.recipe.epochs - len(losses)) > self.recipe.hopeless
 
     def _checked(self, losses: list[float]) -> float:
         mean = sum(losses) / len(losses)

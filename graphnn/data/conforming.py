@@ -11,7 +11,7 @@ from graphnn.data.molecules import Molecules
 from graphnn.data.rereading import with_features_of
 from graphnn.data.schema.description import EdgeSchema
 from graphnn.data.schema.source import Source
-from graphnn.data.schema.spelling import folded, listed, quoted
+from graphnn.data.schema.spelling import listed, name_key, quoted
 from graphnn.data.task import Task
 from graphnn.graph import Graph
 from graphnn.graph.pairing import is_symmetric, lacks_opposite
@@ -39,18 +39,18 @@ def _check_same_columns(source: Source, task: Task) -> None:
         raise ValueError(f"the model was fitted with {what}; read this data with like=model")
 
     usual, own = task.schema.edges, source.schema.edges
-    others = {folded(column.name) for column in source.schema.columns if column.role != "id"}
+    others = {name_key(column.name) for column in source.schema.columns if column.role != "id"}
     for column in task.schema.of_role("id"):
-        if folded(column.name) in others:
+        if name_key(column.name) in others:
             refuse(f"the ids in {quoted(column.name)}")
     if usual is None or own is None or not own.columns:
         return
-    columns, ends = set(map(folded, own.columns)), set(map(folded, usual.ends))
-    if ends and ends <= columns and ends != set(map(folded, own.ends)):
+    columns, ends = set(map(name_key, own.columns)), set(map(name_key, usual.ends))
+    if ends and ends <= columns and ends != set(map(name_key, own.ends)):
         refuse(f"the ends in {listed([*usual.ends])}")
     if usual.is_bipartite != own.is_bipartite:
         refuse(f"bipartite={usual.is_bipartite}")
-    if usual.weight and folded(usual.weight) in columns - {folded(own.weight or "")}:
+    if usual.weight and name_key(usual.weight) in columns - {name_key(own.weight or "")}:
         refuse(f"the weights in {quoted(usual.weight)}")
 
 
@@ -64,7 +64,7 @@ def _with_edges_as(data: GraphData, usual: EdgeSchema) -> GraphData:
         )
         data = replace(data, graph=source.listed.graph, edge_weight=source.listed.edge_weight)
         own = replace(own, direction="directed")
-    if usual.ends and [*map(folded, usual.ends)] == [*map(folded, own.ends[::-1])]:
+    if usual.ends and [*map(name_key, usual.ends)] == [*map(name_key, own.ends[::-1])]:
         graph = data.graph
         data = replace(
             data, graph=Graph(graph.endpoints().flip(0), graph.num_nodes, relations=graph.relations)

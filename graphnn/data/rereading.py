@@ -16,28 +16,26 @@ from graphnn.data.known_nodes import positions_among
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.sheet import side_by_side
-from graphnn.data.schema.spelling import folded, quoted
+from graphnn.data.schema.spelling import folded, name_key, quoted
 from graphnn.data.task import Task
 
-_IS_PLACEHOLDER = re.compile(r"x\d*").fullmatch
+_IS_STAND_IN = re.compile(r"x\[\d+]").fullmatch
 _FAR_OUT = 20  # standard deviations
 
 
 def with_features_of(data: GraphData, task: Task) -> GraphData:
     """Columns are matched by name, or by position where either side has no names."""
-    wanted, source = task.schema.of_role("feature"), data.source
-    own = data.schema.of_role("feature")
+    wanted, source, schema = task.schema.of_role("feature"), data.source, data.schema
+    own = schema.of_role("feature")
     was_read = own == source.schema.of_role("feature")
-    is_ready = own == wanted if was_read else data.schema.feature_names == task.feature_names
-    if wanted and not is_ready and (own or (source.cells and data.x is None)):
+    is_ready = own == wanted if was_read else schema.feature_names == task.feature_names
+    has_columns = own or (source.cells and data.x is None)
+    if wanted and has_columns and not is_ready and (matched := _matched(wanted, own)):
         table = _Table(data, own)
-        if not _is_by_position(wanted, own, table):
-            x = side_by_side([table.features(column) for column in wanted])
-            x = x.to(data.graph.device) if data.x is None else x.to(data.x.device)
-            schema = source.schema.with_role("feature", wanted)
-            return replace(
-                data, x=x, feature_names=schema.feature_names, source=replace(source, schema=schema)
-            )
+        x = side_by_side([table.features(column) for column in matched]).to(data.graph.device)
+        schema = source.schema.with_role("feature", wanted)
+        source = replace(source, schema=schema)
+        return replace(data, x=x, feature_names=schema.feature_names, source=source)
     if data.x is None and task.num_features:
         raise ValueError("the model was fitted to node features, but this graph has none")
     if data.num_features != task.num_features:
@@ -47,10 +45,13 @@ def with_features_of(data: GraphData, task: Task) -> GraphData:
     return data
 
 
-def _is_by_position(wanted: list[Column], own: list[Column], table: "_Table") -> bool:
-    """Whether one side is an array, whose columns have only stand-ins for names."""
-    are_bare = [bool(side) and all(_IS_PLACEHOLDER(c.name) for c in side) for side in (wanted, own)]
-    return any(are_bare) and not table.has(wanted[0].name)
+def _matched(wanted: list[Column], own: list[Column]) -> list[Column] | None:
+    """`wanted` under the names that they have in the data. None if only the widths can agree."""
+    if not any(_IS_STAND_IN(columns[0].name) for columns in (wanted, own) if columns):
+        return wanted
+    if len(wanted) != len(own):
+        return None
+    return [replace(column, name=other.name) for column, other in zip(wanted, own, strict=True)]
 
 
 class _Table:
@@ -58,13 +59,11 @@ class _Table:
 
     def __init__(self, data: GraphData, own: list[Column]) -> None:
         self.data, self.source = data, data.source
+        self.was_read = own == data.source.schema.of_role("feature")
         self.own = _by_name((column.name, column) for column in own)
         self.cells = _by_name((cells.name, cells) for cells in self.source.cells)
         names = (name for column in own for name in column.feature_names)
         self.places = _by_name((name, at) for at, name in enumerate(names))
-
-    def has(self, name: str) -> bool:
-        return _found(self.own, name) is not None or _found(self.cells, name) is not None
 
     def features(self, wanted: Column) -> ndarray:
         """[nodes, width]"""
@@ -72,7 +71,7 @@ class _Table:
         if cells is not None and self._is_unedited(cells, own):
             values = self._per_node(wanted.features(cells), wanted)
         else:
-            values = self._from_x(wanted, own)
+            values = self._from_x(wanted, own, is_edited=cells is not None or not self.was_read)
         if wanted.kind == "number" and any(wanted.scale) and len(values):
             typical = numpy.median(values)
             if abs(typical - wanted.fill[0]) > _FAR_OUT * wanted.scale[0]:
@@ -112,36 +111,37 @@ class _Table:
         found = self._x[:, [self.places[name] for name in own.feature_names]]
         return numpy.array_equal(found.astype(numpy.float32), expected.astype(numpy.float32))
 
-    def _from_x(self, wanted: Column, own: Column | None) -> ndarray:
-        import pandas
-
+    def _from_x(self, wanted: Column, own: Column | None, is_edited: bool) -> ndarray:
         places = [_found(self.places, name) for name in wanted.feature_names]
         if own is not None and wanted.kind == own.kind == "category":
             new = set(map(folded, own.categories)) - set(map(folded, wanted.categories))
             wanted.warn_of_new(sorted(new), "the features")
             nothing = numpy.zeros(len(self._x))
             return numpy.stack([nothing if at is None else self._x[:, at] for at in places], axis=1)
-        if own is not None and len(own.feature_names) == 1 and own.kind != "category":
-            # These may be codes, or lack a unit that the training data had.
-            values = self._x[:, self.places[own.feature_names[0]]]
-            is_absent = (self._rows < 0) & (values == numpy.array(own.fill[:1], values.dtype))
-            if wanted.kind == "category":
-                values = values.astype(str).astype(float)  # 1.1, not 1.10000002
-            if wanted.kind == "category" or _found(self.cells, wanted.name) is None:
-                cells = Cells(pandas.Series(values).mask(is_absent), wanted.name, "the features")
-                found = wanted.features(cells) if own.kind != "date" else values[:, None]
-                return numpy.where(is_absent[:, None], wanted.fill or 0, found)
+        if own is not None and own.kind in ("number", "flag") and not is_edited:
+            return self._from_numbers(wanted, own)
         if None in places:
             missing = wanted.name if own is None else wanted.feature_names[places.index(None)]
             raise ValueError(f"the model needs the feature {missing!r}, which this graph lacks")
         return self._x[:, places]
 
+    def _from_numbers(self, wanted: Column, own: Column) -> ndarray:
+        """Plain numbers are their own cells. To the model they may be codes, or lack a unit."""
+        import pandas
+
+        values = self._x[:, self.places[own.name]]
+        is_absent = (self._rows < 0) & (values == numpy.array(own.fill[:1], values.dtype))
+        if wanted.kind == "category":
+            values = values.astype(str).astype(float)  # 1.1, not 1.10000002
+        cells = Cells(pandas.Series(values).mask(is_absent), wanted.name, "the features")
+        return numpy.where(is_absent[:, None], wanted.fill or 0, wanted.features(cells))
+
 
 def _by_name(pairs: Any) -> dict[str, Any]:
     """An exact name wins over one that differs in letter case."""
     exact = dict(pairs)
-    return {folded(name): value for name, value in exact.items()} | exact
+    return {name_key(name): value for name, value in exact.items()} | exact
 
 
 def _found(by_name: dict[str, Any], name: str) -> Any:
-    return by_name.get(name, by_name.get(folded(name)))
+    return by_name.get(name, by_name.get(name_key(name)))

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.functional import pad
 
 from graphnn.data.task import Task
+from graphnn.graph import Batch, Graph
 from graphnn.nn.base import GraphLayer, dense
 from graphnn.ops import readout
 from graphnn.ops.sparse_features import Features
@@ -80,13 +82,10 @@ class Caller:
         }
         if self.takes("batch") and not self._is_ours:
             others["batch"] = graph.membership().edge_index[1]
-        if self.takes_data and fields is not None:
-            # Each call gets its own, because a forward may assign to `data.x`.
-            return _first(
-                model(copy(fields).update({k: v for k, v in others.items() if k not in fields}))
-            )
         if self.takes_data:
-            return _first(model(graph.to_pyg().update({"x": x, **others})))
+            # Each call gets its own, because a forward may assign to `data.x`.
+            data = _as_pyg(graph, x) if fields is None else copy(fields)
+            return _first(model(data.update({k: v for k, v in others.items() if k not in data})))
         edges = graph.edge_index if self._takes_raw_edges else graph
         if fields is None:
             return _first(model(x, edges, **others))
@@ -100,11 +99,9 @@ class Caller:
     def reads(self, names: Iterable[str]) -> bool:
         """Whether the model takes any of these fields of the user's own."""
         own = set(names) - {*_EDGE_DATA, "x", "y", "edge_index", "num_nodes"}
-        return (
-            bool(own)
-            if self.takes_data
-            else not self._is_ours and not own.isdisjoint(self._parameters)
-        )
+        if self.takes_data:
+            return bool(own)
+        return not (self._is_ours or own.isdisjoint(self._parameters))
 
     def takes(self, name: str) -> bool:
         return self.takes_data or name in self._by_name
@@ -143,6 +140,14 @@ class Caller:
     def _cast(self, features: Any) -> Any:
         are_ids = self._embeds and features.dtype in (torch.int64, torch.int32)
         return features if are_ids else features.to(self.dtype)
+
+
+def _as_pyg(graph: Graph, x: Features) -> Any:
+    data = graph.to_pyg().update({"x": x})
+    if isinstance(graph, Batch):
+        data.num_graphs = graph.num_graphs
+        data.ptr = pad(graph.membership().in_degree().cumsum(0), (1, 0))
+    return data
 
 
 def _first(out: Tensor | Sequence[Tensor]) -> Tensor:

@@ -14,7 +14,7 @@ from graphnn.data.molecules import Molecules
 from graphnn.data.schema.cells import Cells, is_same_unit
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.kinds import kind_of
-from graphnn.data.schema.spelling import folded
+from graphnn.data.schema.spelling import name_key
 from graphnn.data.task import Data, Task, labels
 
 _IS_UNNAMED = re.compile(r"y\d*|column \d+").fullmatch
@@ -88,8 +88,8 @@ def _relabel_measurements(earlier: Task, data: Any, targets: list[Column]) -> bo
             return False
         y = torch.tensor(cells.numbers(allows_truth=True), dtype=torch.get_default_dtype())[:, None]
     names = [*data.target_names] if data.target_names else ["y"] * y.shape[1]
-    places = {folded(name): at for at, name in enumerate(earlier.target_names)}
-    found = [None if _IS_UNNAMED(name) else places.get(folded(name)) for name in names]
+    places = {name_key(name): at for at, name in enumerate(earlier.target_names)}
+    found = [None if _IS_UNNAMED(name) else places.get(name_key(name)) for name in names]
     if None in found and len(names) != len(places):
         return False
     free = iter(sorted(set(range(len(earlier.target_names))) - set(found)))
@@ -99,7 +99,7 @@ def _relabel_measurements(earlier: Task, data: Any, targets: list[Column]) -> bo
     data.y[:, found] = y
     data.target_names = [*earlier.target_names]
     for at, name in zip(found, names, strict=True):
-        if not _IS_UNNAMED(name) and folded(name) not in places:
+        if not _IS_UNNAMED(name) and name_key(name) not in places:
             data.target_names[at] = name
     return True
 
@@ -118,9 +118,9 @@ def _with_new_names(earlier: Task, data: Any) -> Task:
 
 
 def _check_units(earlier: Task, targets: list[Column]) -> None:
-    units = {folded(column.name): column.unit for column in earlier.schema.of_role("target")}
+    units = {name_key(column.name): column.unit for column in earlier.schema.of_role("target")}
     for column in targets:
-        unit = units.get(folded(column.name))
+        unit = units.get(name_key(column.name))
         if unit and column.unit and not is_same_unit(unit, column.unit):
             raise ValueError(
                 f"{column.name!r} is in {column.unit!r}, but the model has learned it in {unit!r}"

@@ -15,7 +15,6 @@ from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.inputs import NodeInputs, as_matrix
 from graphnn.data.neighbor_loader import Neighborhood
-from graphnn.data.schema.roles import MASKS
 from graphnn.graph import Graph
 from graphnn.graph.pairing import both_ways
 from graphnn.graph.sampling import Sampler, derived_seed
@@ -122,13 +121,13 @@ class OneGraph(Feed):
     @cached_property
     def fields(self) -> Any:
         """The whole of the data as PyG's, if the model reads fields of the user's own."""
-        if not self.caller.reads(
-            [*self.data.extras, *(m for m in MASKS if getattr(self.data, m) is not None)]
-        ):
+        if not (self.caller.takes_data or self.caller.reads(self.data.extras)):
             return None
         fields = self.data.to_pyg()
         if self.caller.task.node_ids is not None:
             fields.x = dense(self.features.x)
+        elif "x" in fields and fields.x.dim() <= 2:
+            fields.x = as_matrix(fields.x)
         return fields
 
     def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import warnings
 from dataclasses import replace
 
@@ -88,15 +89,15 @@ def test_a_node_that_the_new_table_lacks_gets_the_training_means(model):
 
 @pytest.mark.parametrize(
     ("column", "old", "new"),
-    [("plan", "pro", "professional"), ("code", "A", "99"), ("plan", "plus", "plus.")],
+    [("plan", "pro", "professional"), ("code", "A", "99"), ("plan", "plus", "plus+")],
 )
 def test_a_new_category_is_named(model, column, old, new):
-    with pytest.warns(UserWarning, match=f"'{column}' holds '{new}'"):
+    with pytest.warns(UserWarning, match=f"'{column}' holds '{re.escape(new)}'"):
         gnn.predict(model, read_graph(EDGES, NEW.replace({column: {old: new}})))
 
 
 def test_known_categories_give_no_warning(model):
-    data = read_graph(EDGES, NEW.assign(plan=NEW["plan"].str.upper()))
+    data = read_graph(EDGES, NEW.assign(plan=NEW["plan"].str.upper() + "."))
     expected = gnn.predict(model, read_graph(EDGES, NEW))
     with warnings.catch_warnings(action="error"):
         assert torch.equal(gnn.predict(model, data), expected)
@@ -148,6 +149,20 @@ def test_the_callers_edits_are_kept(model, name):
     for data in (whole, other):
         data.x[:, data.feature_names.index(name)] *= 0.99
     assert_close(gnn.predict(model, other), gnn.predict(model, whole))
+
+
+def test_arrays_go_by_position_and_tables_by_name():
+    graph, x = gnn.Graph([], 200), numpy.random.default_rng(0).normal(size=(200, 2))
+    named = pandas.DataFrame(x, columns=["x1", "x2"])
+    for trained in (x, named):
+        model = gcn(gnn.data.GraphData(graph, trained, x.sum(1) > 0))
+        gaps = gnn.data.GraphData(gnn.Graph([], 2), numpy.array([[numpy.nan, 1], [9, 1]]))
+        filled = gnn.data.GraphData(gaps.graph, numpy.array([[x[:, 0].mean(), 1], [9, 1]]))
+        assert_close(gnn.predict(model, gaps), gnn.predict(model, filled))
+        with pytest.raises(ValueError, match="fitted to 2 features, not 4"):
+            gnn.predict(model, gnn.data.GraphData(graph, numpy.hstack([x, x])))
+    with pytest.raises(ValueError, match="needs the feature 'x1'"):
+        gnn.predict(model, gnn.data.GraphData(graph, named.set_axis(["X 2", "x3"], axis=1)))
 
 
 @pytest.mark.parametrize("how", ["option", "method", "listed both ways"])

@@ -16,7 +16,7 @@ from graphnn.data.readers.tables import Table
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.description import EdgeSchema
 from graphnn.data.schema.sheet import ColumnName
-from graphnn.data.schema.spelling import TRUTH, folded, listed, name_parts, quoted
+from graphnn.data.schema.spelling import TRUTH, folded, listed, name_key, name_parts, quoted
 
 if TYPE_CHECKING:
     import pandas
@@ -75,10 +75,10 @@ def read_edge_list(
 ) -> Edges:
     """Columns that the caller does not name are those of the `usual` schema, if they are there."""
     is_named = ends is not None and all(isinstance(end, str) for end in ends)
-    wanted = {folded(str(end)) for end in (ends if is_named else usual.ends)}  # type: ignore[union-attr]
+    wanted = {name_key(str(end)) for end in (ends if is_named else usual.ends)}  # type: ignore[union-attr]
 
     def has_wanted(cells: Sequence[str]) -> bool:
-        return bool(wanted) and wanted <= set(map(folded, cells))
+        return bool(wanted) and wanted <= set(map(name_key, cells))
 
     def is_header(cells: Sequence[str]) -> Any:
         return has_wanted(cells) or (not is_named and named_ends(cells))

@@ -11,7 +11,7 @@ from graphnn.data.readers.files import naming, open_bytes
 from graphnn.data.readers.tables import SAMPLE_ROWS, HeaderTest, Row, Table
 from graphnn.data.readers.text_tables import TextTable, filled_rows
 from graphnn.data.schema.cells import Dialect
-from graphnn.data.schema.spelling import folded, listed
+from graphnn.data.schema.spelling import listed
 
 if TYPE_CHECKING:
     import pandas
@@ -58,7 +58,7 @@ def given_dialect(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
     marks = [missing] if isinstance(missing, str | int | float) else missing
-    words = None if marks is None else tuple(folded(str(mark)) for mark in marks)
+    words = None if marks is None else tuple(str(mark).strip().casefold() for mark in marks)
     given = {"decimal": decimal, "dayfirst": dayfirst}
     return Dialect(decimal, dayfirst, words, tuple(k for k, v in given.items() if v is not None))
 

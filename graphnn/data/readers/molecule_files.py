@@ -12,7 +12,7 @@ from graphnn.data.readers.molecule_formats import Record, sd_records, smiles_rec
 from graphnn.data.readers.tables import Table
 from graphnn.data.schema.cells import Dialect
 from graphnn.data.schema.sheet import ColumnName, Sheet, as_list
-from graphnn.data.schema.spelling import folded, listed
+from graphnn.data.schema.spelling import listed, name_key
 
 if TYPE_CHECKING:
     import pandas
@@ -88,7 +88,7 @@ def molecule_table(
     elif file and suffix_of(file) in _SMILES_SUFFIXES and "separator" not in options:
         records, unit, names = smiles_records(file, encoding), "line", ["smiles"]
     if records is not None and (
-        unit == "record" or smiles in (None, 0) or folded(str(smiles)) == "smiles"
+        unit == "record" or smiles in (None, 0) or name_key(str(smiles)) == "smiles"
     ):
         dialect = given_dialect(
             **{k: v for k, v in options.items() if k not in ("encoding", "separator")}
@@ -103,14 +103,14 @@ def smiles_table(
     source: Any, smiles: ColumnName | None, usual: str | None = None, **options: Any
 ) -> tuple[Table, int]:
     """The table, and the position of its SMILES column."""
-    wanted = folded(smiles if isinstance(smiles, str) else usual or "smiles")
+    wanted = name_key(smiles if isinstance(smiles, str) else usual or "smiles")
 
     def fitting(cells: Sequence[str]) -> list[str]:
-        named = [cell for cell in cells if folded(cell) == wanted]
+        named = [cell for cell in cells if name_key(cell) == wanted]
         return (
             named
             if named or isinstance(smiles, str)
-            else [c for c in cells if "smiles" in folded(c)]
+            else [c for c in cells if "smiles" in name_key(c)]
         )
 
     table = open_table(source, fitting, **options)

@@ -10,7 +10,7 @@ from graphnn.data.readers.tables import Table
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.roles import is_counter_name
 from graphnn.data.schema.sheet import ColumnName, Sheet
-from graphnn.data.schema.spelling import folded, name_parts
+from graphnn.data.schema.spelling import name_key, name_parts
 
 if TYPE_CHECKING:
     import pandas
@@ -32,13 +32,13 @@ def read_node_table(
     """The ids and the columns. Those that the caller has `named` mark the header."""
     import pandas
 
-    wanted = {folded(name) for name in (*named, node_id) if isinstance(name, str)}
-    id_names = [*map(_key, filter(None, [usual_id])), *_ID_NAMES]
+    wanted = {name_key(name) for name in (*named, node_id) if isinstance(name, str)}
+    id_names = [*map(name_key, filter(None, [usual_id])), *_ID_NAMES]
 
     def is_header(cells: Sequence[str]) -> bool:
         if wanted:
-            return wanted <= set(map(folded, cells))
-        return not set(map(_key, cells)).isdisjoint(id_names)
+            return wanted <= set(map(name_key, cells))
+        return not set(map(name_key, cells)).isdisjoint(id_names)
 
     table = open_table(source, is_header, True if wanted else header, **options)
     used = edges.ids.astype(str).astype(object)
@@ -84,10 +84,6 @@ def read_node_table(
     return pandas.Index(ids, dtype=object), sheet
 
 
-def _key(name: str) -> str:
-    return "".join(name_parts(name))
-
-
 def _id_columns(
     table: Table, id_names: list[str], ends: Sequence[str], spared: list[int]
 ) -> list[int]:
@@ -96,8 +92,8 @@ def _id_columns(
 
     def rank(at: int) -> int:
         name = table.names[at]
-        if _key(name) in id_names:
-            return id_names.index(_key(name)) - len(id_names)
+        if name_key(name) in id_names:
+            return id_names.index(name_key(name)) - len(id_names)
         if is_counter_name(name):
             return 2
         return 0 if {"id", *end_words}.intersection(name_parts(name)) else 1
@@ -118,7 +114,7 @@ def _id_columns(
 
 def _in_node_set(ids: list[str], column: str, edges: Edges) -> list[str]:
     """With two node sets, the table is about the one whose column has the same name."""
-    side = next((end for end in edges.schema.ends if folded(end) == folded(column)), None)
+    side = next((end for end in edges.schema.ends if name_key(end) == name_key(column)), None)
     return (
         [name and f"{side}:{name}" for name in ids] if side and edges.schema.is_bipartite else ids
     )

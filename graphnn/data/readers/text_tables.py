@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pandas
 
 _SNIFFED_LINES, _USUAL_LINE = 30, 300
-COMMENT = re.compile(r"^[#%](?:[#% \t].*)?$", re.MULTILINE)
+COMMENT = re.compile(r"^(?:[#%](?:[#% \t].*)?|```\w*)$", re.MULTILINE)
 _PADDED_NUMBERS = (r"0\d(?<![\d.]0\d)(?<![eE][-+]0\d)", r"\+(?<![eE]\+)")
 _MAY_GROUP_THOUSANDS = re.compile(r"\.\d{3}(?!\d)").search
 _HAS_DECIMAL_POINT = re.compile(r"^-?(0?\.\d+|[\d,]+\.(\d\d?|\d{4,}))$", re.MULTILINE).search
@@ -65,7 +65,7 @@ class TextTable(Table):
     def read(self, text: Iterable[int], whole: Iterable[int] = ()) -> "pandas.DataFrame":
         with self._text(self.skipped) as file:
             content = file.read().rstrip()
-        if "#" in content or "%" in content:
+        if any(sign in content for sign in "#%`"):
             content = COMMENT.sub("", content).rstrip()
         text, whole, data = [*text], [*whole], content.encode()
         if "." in content and not self._has_decimal_points() and _MAY_GROUP_THOUSANDS(content):

@@ -79,7 +79,7 @@ class Column:
         ]
         marks = spelling.EMPTY.union(cells.dialect.missing or ())
         new = [word for word, at in zip(words, found, strict=True) if at < 0]
-        return numpy.array(found)[codes], [word for word in new if folded(word) not in marks]
+        return numpy.array(found)[codes], [word for word in new if word.casefold() not in marks]
 
     def features(self, cells: Cells) -> ndarray:
         """[rows, width]. An empty cell gets `fill`, or for categories no flag."""

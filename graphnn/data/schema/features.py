@@ -48,7 +48,7 @@ def dialect_of(cells: Cells, kind: str) -> Dialect:
 def _describe_categories(cells: Cells, is_asked_for: bool) -> tuple[Column, ndarray]:
     codes, words = cells.words()
     keys = [*map(folded, words)]
-    categories = sorted(set(keys) - {"", *(cells.dialect.missing or ())})
+    categories = sorted(set(keys) - {"", *map(folded, cells.dialect.missing or ())})
     if not categories:
         raise UselessColumnError(cells, "empty")
     if len(categories) > MAX_CATEGORIES:

@@ -14,7 +14,7 @@ from graphnn.data.schema.cells import Cells, Dialect, first_of
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.features import UselessColumnError, describe_feature
 from graphnn.data.schema.kinds import KINDS, kind_of
-from graphnn.data.schema.spelling import folded, listed, quoted
+from graphnn.data.schema.spelling import folded, listed, name_key, quoted
 from graphnn.data.schema.targets import Labels, describe_targets
 
 if TYPE_CHECKING:
@@ -34,7 +34,8 @@ def find_column(names: Sequence[str] | int, column: ColumnName, origin: str) -> 
     if isinstance(names, int):
         raise ValueError(f"{origin} has no header that names {column!r}; give a position instead")
     found = [at for at, name in enumerate(names) if name == column]
-    found = found or [at for at, name in enumerate(names) if folded(name) == folded(column)]
+    for key in (folded, name_key):
+        found = found or [at for at, name in enumerate(names) if key(name) == key(column)]
     if len(found) != 1:
         shown = listed([*names], 30)
         raise ValueError(f"{origin} has {len(found) or 'no'} columns named {column!r}, in: {shown}")
@@ -75,9 +76,9 @@ class Sheet:
         if names is None and all(isinstance(label, str) for label in frame.columns):
             names = [*frame.columns]
         elif names is None:
-            names = (
-                [f"{name}{at}" for at in range(frame.shape[1])] if frame.shape[1] > 1 else [name]
-            )
+            is_lone_label = name == "y" and frame.shape[1] == 1
+            stand_in = "y{}" if name == "y" else "x[{}]"
+            names = ["y"] if is_lone_label else [*map(stand_in.format, range(frame.shape[1]))]
         if len(names) != frame.shape[1]:
             raise ValueError(
                 f"there are {len(names)} names for {frame.shape[1]} column(s) of {name}"

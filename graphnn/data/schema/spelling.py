@@ -78,6 +78,8 @@ def number(text: str) -> Number | None:
         text = plain(text).translate(_SIGNS)
     if text[:1] == "(" and text[-1:] == ")":  # an accountant's minus
         text = "-" + text[1:-1]
+    elif text[-1:] == "-" and not text[:-1].isdecimal():  # as in 12.50-, while 12- is a range
+        text = "-" + text[:-1]
     found = _QUANTITY.fullmatch(text)
     if found is None:
         return None
@@ -139,8 +141,14 @@ def plain(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """What two spellings of one name share."""
-    return plain(text).casefold()
+    """What two spellings of one word share."""
+    word = plain(text).casefold()
+    return word[:-1] if word[-1:] == "." and word[:-1].isalpha() else word
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column's name share, as `logS` and `Log S` do."""
+    return folded(name).replace(" ", "").replace("_", "")
 
 
 def name_parts(name: str) -> list[str]:

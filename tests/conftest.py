@@ -20,9 +20,6 @@ if not HAS_GPU:
 import graphnn as gnn  # noqa: E402
 from graphnn.graph import csr  # noqa: E402
 from graphnn.kernels import devices  # noqa: E402
-from graphnn.ops import few_edges  # noqa: E402
-
-FEW_EDGES = few_edges.MAX_EDGES
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=12,
@@ -36,17 +33,6 @@ def _seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(autouse=True)
-def _kernels_on_tiny_graphs(monkeypatch):
-    """Most tests have few edges, and are meant for the kernels."""
-    monkeypatch.setattr(few_edges, "MAX_EDGES", 0)
-
-
-@pytest.fixture
-def default_routes(_kernels_on_tiny_graphs, monkeypatch):
-    monkeypatch.setattr(few_edges, "MAX_EDGES", FEW_EDGES)
-
-
 @pytest.fixture
 def short_segments(monkeypatch):
     """Makes hubs of small graphs, and several CPU tasks of them."""
@@ -55,7 +41,7 @@ def short_segments(monkeypatch):
 
 
 @pytest.fixture(params=["reference", "numba", "triton", "auto"])
-def route(request, monkeypatch, default_routes):
+def route(request, monkeypatch):
     """Runs the test on each route. Triton runs on the GPU, or else in its interpreter."""
     on_gpu = request.param == "triton" and HAS_GPU
     if request.param == "triton" and not on_gpu:
@@ -69,7 +55,20 @@ def route(request, monkeypatch, default_routes):
 
 
 @pytest.fixture
-def always_traced(monkeypatch):
+def kernels():
+    """Takes small graphs to the kernels. By default they run in plain torch."""
+    with gnn.backend("sparse"):
+        yield
+
+
+@pytest.fixture(params=["auto", "sparse"])
+def default_and_kernels(request):
+    with gnn.backend(request.param):
+        yield
+
+
+@pytest.fixture
+def always_traced(monkeypatch, kernels):
     """Traces messages on small graphs too."""
     monkeypatch.setattr("graphnn.ops.tracing.running.MIN_EDGES", 0)
 

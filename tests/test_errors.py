@@ -90,6 +90,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("call", "kind", "cause"), CASES, ids=[case[2] for case in CASES])
+@pytest.mark.usefixtures("default_and_kernels")
 def test_is_refused(call, kind, cause):
     with pytest.raises(kind, match=cause):
         call()

@@ -110,7 +110,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_documentation(page, tmp_path, monkeypatch, default_routes):
+def test_documentation(page, tmp_path, monkeypatch):
     """Its links lead somewhere, and its code runs."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

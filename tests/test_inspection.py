@@ -37,8 +37,10 @@ def test_explain_sequences_graphs_and_functions():
     assert (step.route, "level by level" in step.why) == ("sparse", True)
     steps = gnn.explain(gnn.nn.TransformerEncoderLayer(4, 2), x, is_causal=True)
     assert steps[0][1:5] == ("causal(3)", "MaskedAttention", "softmax", "dense")
-    assert any("fused" in step.why for step in gnn.explain(gnn.nn.GCNConv(4, 2), x, tree))
-    (step,) = gnn.explain(lambda: gnn.propagate(tree, lambda s, d, e: s.sin(), src=x))
+    conv, larger = gnn.nn.GCNConv(4, 2), gnn.Graph(torch.randint(3, (2, 200)), 3)
+    assert any("so few edges" in step.why for step in gnn.explain(conv, x, tree))
+    assert any("fused" in step.why for step in gnn.explain(conv, x, larger))
+    (step,) = gnn.explain(lambda: gnn.propagate(larger, lambda s, d, e: s.sin(), src=x))
     assert "as written" in step.why
 
 

@@ -40,6 +40,7 @@ def case(request, short_segments):
     return make().double(), random_edges(NODES, NODES, EDGES), (leaf(NODES, 3), *more)
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 def test_first_and_second_derivatives(case):
     layer, edges, inputs = case
     g = gnn.Graph(edges, NODES)
@@ -53,6 +54,7 @@ def test_first_and_second_derivatives(case):
 
 
 @pytest.mark.parametrize("reduce", ["sum", "max"])
+@pytest.mark.usefixtures("default_and_kernels")
 def test_second_derivatives_through_weights(reduce):
     g = gnn.Graph(random_edges(NODES, NODES, EDGES), NODES)
 
@@ -74,6 +76,7 @@ def test_attention_differentiates_twice_with_dropout_and_shared_operands():
     assert_same(force, gnn.backend("reference")(force), [x])
 
 
+@pytest.mark.usefixtures("kernels")
 def test_torch_func(case):
     layer, edges, inputs = case
     positions = tuple(range(len(inputs)))
@@ -101,6 +104,7 @@ def test_torch_func(case):
     assert_close(func.grad(loss, positions)(*inputs), torch.autograd.grad(loss(*inputs), inputs))
 
 
+@pytest.mark.usefixtures("kernels")
 def test_vmap_over_an_ensemble_and_over_a_backward_pass(case):
     layer, edges, (x, *more) = case
     members = [layer, copy.deepcopy(layer)]
@@ -189,6 +193,7 @@ def test_a_trace_run_on_other_sizes_is_refused():
         traced(torch.ones(2, 3))
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 def test_graph_first_used_in_inference_mode_trains_later(case):
     layer, edges, (x, *more) = case
     g = gnn.Graph(edges, NODES)
@@ -202,6 +207,7 @@ def test_graph_first_used_in_inference_mode_trains_later(case):
     )
 
 
+@pytest.mark.usefixtures("kernels")
 def test_a_gradient_without_memory(case):
     layer, edges, (x, *more) = case
     out = layer(x, edges, *more)
@@ -210,6 +216,7 @@ def test_a_gradient_without_memory(case):
     ].any()
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 def test_autocast(case):
     layer, edges, inputs = case
     exact = layer(inputs[0], edges, *inputs[1:])
@@ -224,6 +231,7 @@ def test_autocast(case):
     )
 
 
+@pytest.mark.usefixtures("kernels")
 def test_copies_and_pickles(case):
     layer, edges, (x, *more) = case
     g = gnn.batch([gnn.Graph(edges, NODES), gnn.Graph([], 0)])

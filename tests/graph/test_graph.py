@@ -52,6 +52,7 @@ def test_a_star_is_cut_into_even_tasks():
     assert segments.offsets[segments.tasks].diff().max() < 4000
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 def test_nothing_outside_can_change_a_graph():
     edges = torch.tensor([[0, 1], [1, 2]], dtype=torch.int32)
     g = gnn.Graph(edges)
@@ -72,6 +73,7 @@ def test_a_raw_edge_index_is_sorted_once_and_never_stale():
     assert as_graph(edges, 3).edge_index.tolist() == [[0, 1], [1, 0]]
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 def test_a_graph_is_freed_with_its_tensor_without_the_cycle_collector():
     edges, layer = random_edges(5, 5, 20), gnn.nn.GCNConv(2, 2)
     layer(torch.ones(5, 2), edges).sum().backward()
@@ -113,6 +115,7 @@ def test_batch_equals_pygs():
         ]
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 def test_bipartite_and_empty_batches():
     big = gnn.batch([gnn.Graph([[2], [0]], (3, 1)), gnn.Graph([[0], [1]], (1, 2))])
     assert (big.num_src, big.num_dst, big.edge_index.tolist()) == (4, 3, [[2, 3], [0, 2]])
@@ -133,6 +136,7 @@ def test_scipy_rows_are_sources_and_stored_zeros_are_no_edges():
     assert g.to_scipy().toarray().tolist() == [[0, 0, 1], [0, 0, 0]]
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 def test_pygs_edge_index_class():
     edges, x = random_edges(5, 5, 20), torch.randn(5, 3)
     assert torch.equal(gnn.propagate(EdgeIndex(edges), src=x), gnn.propagate(edges, src=x))

@@ -47,6 +47,7 @@ def routes(net, *inputs):
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.usefixtures("kernels")
 def test_layers(name):
     build, data = LAYERS[name]
     layer, x = build().double(), leaf(6, 4)
@@ -64,6 +65,7 @@ def test_layers(name):
 
 
 @pytest.mark.parametrize("kind", [pyg.GATConv, pyg.GATv2Conv, pyg.SAGEConv])
+@pytest.mark.usefixtures("kernels")
 def test_two_node_sets(kind):
     layer, pair = kind((4, 2), 3).double(), (leaf(6, 4), leaf(4, 2))
     same_answers(gnn.lift(layer), layer, pair, random_edges(6, 4, 12))
@@ -92,6 +94,7 @@ def hooked():
         (hooked, (EDGES,)),
     ],
 )
+@pytest.mark.usefixtures("kernels")
 def test_what_would_differ_runs_in_pyg_and_is_named(build, inputs):
     layer, x = build().double(), leaf(6, 4)
     net = gnn.lift(layer)
@@ -100,6 +103,7 @@ def test_what_would_differ_runs_in_pyg_and_is_named(build, inputs):
 
 
 @pytest.mark.parametrize("kind", [pyg.GCN, pyg.GraphSAGE, pyg.GAT, pyg.GIN])
+@pytest.mark.usefixtures("kernels")
 def test_models(kind):
     model, x = kind(4, 8, 2, 3, norm="batch_norm", jk="cat").double(), leaf(6, 4)
     net = gnn.lift(model)

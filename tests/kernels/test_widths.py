@@ -10,6 +10,7 @@ import graphnn as gnn
 from graphnn.kernels.linear.op import linear
 
 
+@pytest.mark.usefixtures("kernels")
 def test_gather_at_every_width():
     edges = random_edges(9, 9, 60)
     matrix = torch.zeros(9, 9).index_put((edges[1], edges[0]), torch.ones(60), accumulate=True)

@@ -262,6 +262,7 @@ def test_forest_leaf_update_and_overfitting():
     assert torch.equal(forest(x).argmax(1), y)
 
 
+@pytest.mark.usefixtures("kernels")
 def test_scarselli_solves_its_linear_system():
     model = models.ScarselliGNN(3, 2, 4, edge_dim=1, tolerance=1e-14).double()
     nn.init.constant_(model.transition.layers[-1].bias, 2.0)  # close to the bound

@@ -20,6 +20,7 @@ import graphnn as gnn
     ],
     ids=str,
 )
+@pytest.mark.usefixtures("default_and_kernels")
 def test_loads_pygs_weights_and_agrees(name, options, norm, out_channels):
     if name == "GIN" and out_channels:
         out_channels = 15  # the last network has the hidden width, which PyG's has only then
@@ -32,6 +33,7 @@ def test_loads_pygs_weights_and_agrees(name, options, norm, out_channels):
     assert_same(lambda: ours(x, edges), lambda: theirs(x, edges), [x])
 
 
+@pytest.mark.usefixtures("kernels")
 def test_mostly_zero_features_give_the_dense_result():
     model, edges = gnn.models.GCN(200, 8).double(), random_edges(9, 9, 40)
     x = (torch.rand(9, 200) < 0.05).double()
@@ -70,6 +72,7 @@ def test_mpnn_compiles_whole_and_takes_autocast():
 
 
 @pytest.mark.parametrize("name", ["GCN", "GraphSAGE", "GIN", "GAT", "MPNN"])
+@pytest.mark.usefixtures("kernels")
 def test_overfits_and_repeats_bit_for_bit(name):
     graphs, atoms, bonds = molecules([5, 3, 8, 6])
     big, x, bonds, targets = (

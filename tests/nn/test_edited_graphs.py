@@ -96,6 +96,7 @@ def test_tree_lstm(route, has_state):
     assert_same(ours, recursive, [x, *state, *layer.parameters()])
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 @settings(max_examples=25)
 @given(st.integers(1, 8), st.integers(0, 16), st.sampled_from(["LSTM", "GRU", "RNN"]))
 def test_recurrent_layers_on_a_dag(count, num_edges, name):

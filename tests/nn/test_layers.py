@@ -113,6 +113,7 @@ def test_bipartite_equals_pyg(name):
 
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GINConv"])
 @pytest.mark.parametrize("widths", [(3, 5), (5, 3)])
+@pytest.mark.usefixtures("default_and_kernels")
 def test_several_signals_on_one_graph(name, widths):
     ours, theirs = twins(name, {}, widths)
     x, edges = leaf(2, NODES, widths[0]), random_edges(NODES, NODES, EDGES)

@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 
 import graphnn as gnn
 
-pytestmark = pytest.mark.usefixtures("default_routes")
-
 
 def gated(src, dst, edge):
     return torch.sigmoid(src[0] + dst) * src[1]

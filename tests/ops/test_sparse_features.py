@@ -26,6 +26,7 @@ def test_layers_give_the_dense_result(name, convert):
     assert_same(lambda: layer(convert(x), edges), lambda: layer(x, edges), list(layer.parameters()))
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 def test_torch_modules_take_them_and_values_get_gradients():
     x, network = (
         leaf(6, 20),

@@ -39,6 +39,7 @@ def test_initial_states_and_tuples():
         gnn.sweep(gnn.tree([-1, 0, 0, 2]), accumulate, torch.ones(4), torch.ones(3))
 
 
+@pytest.mark.usefixtures("default_and_kernels")
 def test_second_derivatives_and_transforms():
     dag, x = gnn.Graph([[0, 0, 1, 2, 0], [1, 2, 3, 3, 3]]), leaf(4, 2)
 

@@ -11,7 +11,7 @@ from graphnn.graph.levels import Packed
 from graphnn.graph.structured import Band, Structured
 from graphnn.inspection.watching import watching
 from graphnn.ops import Softmax
-from graphnn.ops.routing import choice, choosing, use_kernels
+from graphnn.ops.routing import chosen, observing, use_kernels
 from graphnn.ops.tracing.tracer import StandIn
 from graphnn.runtime import html
 
@@ -70,7 +70,7 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
         reduction = "softmax" if isinstance(reduce, Softmax) else reduce or "the step's own"
         steps.append(Step(running[-1], repr(graph), name, reduction, *_route(graph, route, detail)))
 
-    with watching(model, enter, leave), choosing("observer", observe), torch.no_grad():
+    with watching(model, enter, leave), observing(observe), torch.no_grad():
         model(*inputs, **options)
     return Explanation(steps)
 
@@ -78,7 +78,7 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
 def graphs_of(model: Any, *inputs: Any) -> list[Graph]:
     """The graph of each round of message passing in `model(*inputs)`."""
     graphs: list[Graph] = []
-    noting = choosing("observer", lambda graph, *_: graphs.append(graph))
+    noting = observing(lambda graph, *_: graphs.append(graph))
     with watching(model, lambda *_: None, lambda *_: None), noting, torch.no_grad():
         model(*inputs)
     return graphs
@@ -118,8 +118,8 @@ def _route(graph: Graph, route: str, detail: str) -> tuple[str, str]:
         "sweep": "swept level by level",
     }[route]
     taken = "sparse" if use_kernels(graph.device) else "reference"
-    if choice.name != "auto":
-        return taken, f"backend {choice.name!r} was chosen; {how}"
+    if chosen() != "auto":
+        return taken, f"backend {chosen()!r} was chosen; {how}"
     if taken == "reference":
         return taken, f"there are no kernels for {graph.device.type}"
     return taken, f"no dense operator {'does this' if is_unedited else 'would cost less'}; {how}"

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.overrides import TorchFunctionMode
 
 from graphnn.inspection.watching import watching
 from graphnn.nn.base import GraphLayer
 from graphnn.nn.on_edges import SparseLinear
 from graphnn.ops import Signal
-from graphnn.ops.routing import WALK, choosing
+from graphnn.ops.routing import WALK, taking_route
+from graphnn.runtime.recomputation import CarriedMode
 
 # Pointwise derivatives that select instead of multiplying, and so would stop a NaN.
 _GATES = re.compile(r"relu6?|threshold|hard\w+|softshrink|clamp\w*|clip|maximum|minimum")
@@ -51,7 +51,7 @@ def receptive_field(model: Any, x: Any, node: Any, *inputs: Any, **options: Any)
         if axes := _node_axes(module, arguments):
             found.append(axes)
 
-    with torch.inference_mode(False), torch.enable_grad(), choosing("name", WALK):
+    with torch.inference_mode(False), torch.enable_grad(), taking_route(WALK):
         leaf = values.detach().nan_to_num(0.0, 0.0, 0.0).requires_grad_()
         with watching(model, enter, lambda *_: None), _OpenGates():
             out = model(
@@ -102,7 +102,7 @@ def _marked(out: Tensor, axes: tuple[int, ...], node: Any) -> Tensor:
     return grad
 
 
-class _OpenGates(TorchFunctionMode):
+class _OpenGates(CarriedMode):
     """Gives activations their own values but the gradient of a sum."""
 
     def __torch_function__(
@@ -114,6 +114,7 @@ class _OpenGates(TorchFunctionMode):
             return function(*args, **kwargs)
         if _WINNERS.fullmatch(name) and not isinstance(args[-1] if args[1:] else None, Tensor):
             raise ValueError(f"torch's {name} hides its graph; use the pooling of graphnn.nn")
+        self.carrier.carry()
         with torch.no_grad():
             values = function(*args, **kwargs)
         if values is args[0]:  # changed in place, and with its history as it was

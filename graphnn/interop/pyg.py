@@ -8,16 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.overrides import TorchFunctionMode
 from torch_geometric import nn as pyg
 
 from graphnn import nn
 from graphnn.graph import Graph, as_graph
+from graphnn.interop.fast_dropout import use_fast_dropout
 from graphnn.nn.attention import AttentionLayer
 from graphnn.nn.projection import Projection
-from graphnn.ops.dropout import dropout
 from graphnn.ops.sparse_features import sparse_if_constant
-from graphnn.runtime.modes import is_plain_eager
 
 _HOOKS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 
@@ -135,7 +133,7 @@ def convert(model: Module, modules: Iterable[Any]) -> None:
         for part in _projections(layer):
             part.__class__ = Linear
     if layers and model not in layers and "forward" not in vars(model):
-        model.forward = _WithFastDropout(model)
+        use_fast_dropout(model)
 
 
 def _projections(layer: Module) -> list[Module]:
@@ -155,29 +153,3 @@ def _is_convertible(layer: Any) -> bool:
             type(part) in (pyg.Linear, Linear) and "forward" not in vars(part) for part in parts
         )
     )
-
-
-class _WithFastDropout:
-    """A model's own `forward`, with our dropout for torch's, which can be most of a step."""
-
-    def __init__(self, model: Module) -> None:
-        self.model = model
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(type(self.model).forward.__get__(self.model))
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if not (is_plain_eager() and self.model.training):
-            return type(self.model).forward(self.model, *arguments, **options)
-        with _FastDropout():
-            return type(self.model).forward(self.model, *arguments, **options)
-
-
-class _FastDropout(TorchFunctionMode):
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if function is torch.nn.functional.dropout and not kwargs["inplace"]:
-            return dropout(args[0], kwargs["p"], kwargs["training"])
-        return function(*args, **(kwargs or {}))

@@ -12,7 +12,7 @@ from graphnn.ops.core import edge_softmax, map_edges
 from graphnn.ops.dense_matrices import with_band
 from graphnn.ops.edge_data import Matrix
 from graphnn.ops.layouts import without_masked_edges
-from graphnn.ops.routing import choice
+from graphnn.ops.routing import chosen
 
 
 def weights_by_edge(
@@ -32,7 +32,7 @@ def weight_matrix(
     graph: Graph, query: Tensor, key: Tensor, mask: Tensor | None, dropout: float
 ) -> tuple[Graph, Matrix]:
     """A graph with all the non-zero weights, and those as [heads, num_dst, num_src]."""
-    if choice.name == "auto" and isinstance(graph, Band):
+    if chosen() == "auto" and isinstance(graph, Band):
         mask = mask if graph.is_complete else with_band(graph, mask, query)
         scores = torch.bmm(query * query.shape[-1] ** -0.5, key.mT)
         if mask is not None:

@@ -16,7 +16,7 @@ from graphnn.ops.reductions import (
     as_reduction,
     softmax_weights,
 )
-from graphnn.ops.routing import WALK, choice, note, use_kernels
+from graphnn.ops.routing import WALK, chosen, note, use_kernels
 from graphnn.ops.rows import Message, on_rows, send, steps_on, traced
 from graphnn.ops.signal import Signal
 from graphnn.runtime.modes import uncompiled
@@ -58,11 +58,11 @@ def propagate(
         return run(graph, message, reduce, src, dst, edge, plus)
     if node_dim:
         return _on_axis(graph, message, reduce, src, dst, edge, plus, node_dim)
-    if type(graph) is Band and graph.is_pairing and choice.name != "reference":
+    if type(graph) is Band and graph.is_pairing and chosen() != "reference":
         out = _on_pairs(graph, message, reduce, src, dst, edge, plus)
         if out is not None:
             return out
-    elif choice.name == "auto" and isinstance(graph, Band | Window):
+    elif chosen() == "auto" and isinstance(graph, Band | Window):
         out = _dense_on_rows(graph, message, reduce, src, dst, edge, plus)
         if out is not None:
             note(graph, message, reduce, "dense")
@@ -77,7 +77,7 @@ def _on_signals(
     grids = getattr(graph, "grids", None)
     if grids is None or src.grid is not grids[0] or dst is not None:
         layouts.check_grids(grids, src, dst)
-    if choice.name == "auto" and dst is None:
+    if chosen() == "auto" and dst is None:
         out = dense_grids.propagate(graph, message, reduce, src, edge, plus)
         if out is not None:
             note(graph, message, reduce, "dense")
@@ -100,9 +100,7 @@ def _on_axis(
     graph: Any, message: Message, reduce: Reduction,
     src: Any, dst: Any, edge: Any, plus: Tensor | None, node_dim: int,
 ) -> Tensor:  # fmt: skip
-    is_dense = choice.name == "auto" or (
-        choice.name == WALK and node_dim == -1 and type(edge) is Matrix
-    )
+    is_dense = chosen() == "auto" or (chosen() == WALK and node_dim == -1 and type(edge) is Matrix)
     if is_dense and isinstance(graph, Graph):
         out = dense_matrices.propagate(graph, message, reduce, src, dst, edge, plus, node_dim)
         if out is not None:

@@ -11,7 +11,7 @@ from graphnn.ops.checks import check_messages
 from graphnn.ops.degree import degree_power
 from graphnn.ops.layouts import each
 from graphnn.ops.reductions import SIGNS
-from graphnn.ops.routing import choice
+from graphnn.ops.routing import chosen
 from graphnn.runtime.modes import is_plain_eager
 
 MAX_EDGES, MAX_NUMBERS = 128, 1 << 13
@@ -20,7 +20,7 @@ _HALVES = (torch.float16, torch.bfloat16)  # their sums and gradients need a wid
 
 def suits(graph: Graph, message: Any, reduce: Any, src: Any, dst: Any) -> bool:
     """Attention, relations and plain maxima keep their kernels, which replace many operations."""
-    if choice.name != "auto" or type(reduce) is not str or isinstance(message, messages.Relational):
+    if chosen() != "auto" or type(reduce) is not str or isinstance(message, messages.Relational):
         return False
     if message is messages.copy and reduce in SIGNS:
         return False

@@ -8,7 +8,7 @@ from torch import Tensor
 from graphnn.graph import complete_bipartite
 from graphnn.ops import messages
 from graphnn.ops.core import propagate
-from graphnn.ops.routing import choice
+from graphnn.ops.routing import chosen
 from graphnn.ops.signal import Signal
 from graphnn.runtime.memory import accumulator, reshaped
 
@@ -25,7 +25,7 @@ def batch_norm(
         if input.grid.is_masked:
             return Signal(input.grid, reshaped(batch_norm(x.flatten(0, 1), *arguments), x.shape))
         return Signal(input.grid, batch_norm(x, *arguments))
-    if choice.name == "auto":
+    if chosen() == "auto":
         return torch.nn.functional.batch_norm(input, *arguments)
     for tensor in arguments[:4]:
         if isinstance(tensor, Tensor) and tensor.shape != input.shape[1:2]:

@@ -10,13 +10,13 @@ from graphnn.graph.stencils import Stencil
 from graphnn.kernels.edgewise import Edgewise
 from graphnn.ops import dense_grids, messages
 from graphnn.ops.core import propagate
-from graphnn.ops.routing import choice, note, use_kernels
+from graphnn.ops.routing import chosen, note, use_kernels
 from graphnn.ops.signal import Signal
 
 
 def max_with_indices(graph: Stencil, src: Signal) -> tuple[Signal, Signal]:
     """The largest source of each target, and its position in the flattened source grid."""
-    found = dense_grids.max_with_indices(graph, src) if choice.name == "auto" else None
+    found = dense_grids.max_with_indices(graph, src) if chosen() == "auto" else None
     if found is not None:
         note(graph, messages.copy, "max", "dense")
         return found
@@ -29,7 +29,7 @@ def max_with_indices(graph: Stencil, src: Signal) -> tuple[Signal, Signal]:
 
 def unpool(graph: Unpooling, src: Signal) -> Signal:
     """Each number at the position that its index gives, and zeros elsewhere."""
-    out = dense_grids.unpool(graph, src) if choice.name == "auto" else None
+    out = dense_grids.unpool(graph, src) if chosen() == "auto" else None
     if out is not None:
         note(graph, messages.copy, "sum", "dense")
         return out

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from graphnn.kernels.linear import reference
 from graphnn.kernels.linear.op import MIN_ELEMENTS, linear
 from graphnn.ops.routing import use_kernels
 from graphnn.runtime.modes import is_plain_eager
+from graphnn.runtime.recomputation import CarriedMode
 
 
 def project(
@@ -30,10 +30,10 @@ def update_nodes(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return network(x)
 
 
-class _ProjectLinears(TorchFunctionMode):
+class _ProjectLinears(CarriedMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is torch.nn.functional.linear and not kwargs:
+        if function is torch.nn.functional.linear and not kwargs and self.carrier.carry():
             return project(*args)
         return function(*args, **(kwargs or {}))

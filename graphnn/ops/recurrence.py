@@ -12,7 +12,7 @@ from graphnn.ops import messages
 from graphnn.ops.cells import CELLS, State
 from graphnn.ops.core import propagate
 from graphnn.ops.dropout import dropout
-from graphnn.ops.routing import choice, choosing, note
+from graphnn.ops.routing import chosen, note, observing
 from graphnn.ops.sweeping import in_order, sweep_in_order
 from graphnn.runtime.modes import uncompiled
 
@@ -42,7 +42,7 @@ def sweep_stack(
     each connected component and given to that component's ends, and `initial` goes the other way.
     """
     is_chain = type(dag) is Band and dag.is_chain
-    is_fused = choice.name == "auto" and (is_chain or type(dag) is Packed)
+    is_fused = chosen() == "auto" and (is_chain or type(dag) is Packed)
     if is_chain and x.dim() == 2:
         out, final = sweep_stack(dag, stack, x.unsqueeze(1), initial)
         return out.squeeze(1), final
@@ -91,7 +91,7 @@ def _swept(dag: Graph, stack: Stack, x: Tensor, initial: State | None) -> tuple[
         means = (propagate(here, messages.copy, "mean", src=part) for part in state)
         return tuple(propagate(there.reversed(), src=mean) for mean in means)
 
-    with choosing("observer", None):
+    with observing(None):
         for layer in range(stack.num_layers):
             x = dropout(x, stack.dropout, stack.training and layer > 0)
             outputs = []

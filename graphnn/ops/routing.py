@@ -3,13 +3,17 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
+from torch._C import _current_graph_task_id as _backward_pass
+from torch.compiler import is_dynamo_compiling
 
 from graphnn.graph import Graph
 from graphnn.kernels.devices import VERSIONS
 from graphnn.runtime.modes import is_exporting_onnx
+from graphnn.runtime.recomputation import Carrier
 
 BACKENDS = ("auto", "sparse", "reference")
 WALK = "walk"
@@ -19,17 +23,23 @@ Observer = Callable[[Graph, Any, Any, str, str], None]
 """Takes the graph, message, reduction, route and detail of each call."""
 
 
-class _Choice(threading.local):
+class _Choice(NamedTuple):
+    name: str
+    backward_pass: int  # the one in which it was made, or -1
+    carrier: Carrier | None
+
+
+class _Thread(threading.local):
     def __init__(self) -> None:
-        self.name = "auto"
+        self.choice: _Choice | None = None
         self.observer: Observer | None = None
 
 
-choice = _Choice()
+_thread = _Thread()
 
 
 def backend(name: str) -> AbstractContextManager[None]:
-    """Choose the route for calls made in this thread.
+    """Choose the route for calls made in this thread, and for their backward passes on any.
 
     "sparse" is the Numba and Triton kernels, and "reference" is plain torch gather and scatter.
     "auto" is the fastest, which on an unedited structured graph is torch's dense operator.
@@ -37,27 +47,51 @@ def backend(name: str) -> AbstractContextManager[None]:
     """
     if name not in BACKENDS:
         raise ValueError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
-    return choosing("name", name)
+    return taking_route(name)
 
 
 @contextmanager
-def choosing(field: str, value: Any) -> Iterator[None]:
-    previous = getattr(choice, field)
-    setattr(choice, field, value)
+def taking_route(name: str) -> Iterator[None]:
+    previous = _thread.choice
+    if is_dynamo_compiling():
+        _thread.choice = _Choice(name, -1, None)
+    else:
+        _thread.choice = _Choice(name, _backward_pass(), Carrier(partial(taking_route, name)))
     try:
         yield
     finally:
-        setattr(choice, field, previous)
+        _thread.choice = previous
+
+
+@contextmanager
+def observing(observer: Observer | None) -> Iterator[None]:
+    previous, _thread.observer = _thread.observer, observer
+    try:
+        yield
+    finally:
+        _thread.observer = previous
+
+
+def chosen() -> str:
+    """The backend in force, or WALK. Whatever computes this call again will get the same."""
+    choice = _thread.choice
+    if choice is None:
+        return "auto"
+    if not is_dynamo_compiling() and choice.carrier is not None:
+        if choice.backward_pass != _backward_pass():
+            return "auto"  # a forward pass with a choice of its own would have brought it along
+        choice.carrier.carry()
+    return choice.name
 
 
 def use_kernels(device: torch.device) -> bool:
     """Whether work on `device` that is not dense takes the sparse route."""
     if is_exporting_onnx():
         return False
-    return choice.name != "reference" and device.type in VERSIONS
+    return chosen() != "reference" and device.type in VERSIONS
 
 
 def note(graph: Graph, message: Any, reduce: Any, route: str, detail: str = "") -> None:
     """Tell `explain` of a call and its route, such as "dense", "fused" or "traced"."""
-    if choice.observer is not None:
-        choice.observer(graph, message, reduce, route, detail)
+    if _thread.observer is not None:
+        _thread.observer(graph, message, reduce, route, detail)

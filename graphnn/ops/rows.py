@@ -20,7 +20,7 @@ from graphnn.ops.reductions import (
     softmax_weights,
 )
 from graphnn.ops.relational import with_relations
-from graphnn.ops.routing import WALK, choice, note, use_kernels
+from graphnn.ops.routing import WALK, chosen, note, use_kernels
 from graphnn.ops.tracing import running
 
 Message = Callable[[Any, Any, Any], Any]
@@ -37,7 +37,7 @@ def on_rows(
         edge = with_relations(graph, edge, message.matrices().shape[0])
     if edge is not None:
         check_rows(graph, edge, "edge", graph.num_edges, "edges")
-    if choice.name == WALK and reduce in SIGNS:
+    if chosen() == WALK and reduce in SIGNS:
         reduce = "sum"
     if few_edges.suits(graph, message, reduce, src, dst):
         note(shown, message, reduce, "few edges")
@@ -64,7 +64,7 @@ def traced(
 ) -> tuple[Any, str]:
     """The result if a trace of the message gives one, and what became of the message."""
     is_plain = message is messages.copy_edge or message is messages.copy
-    if is_plain or not (steps.use_kernels and callable(message)) or choice.name == WALK:
+    if is_plain or not (steps.use_kernels and callable(message)) or chosen() == WALK:
         return None, ""
     return running.run(steps.graph, message, reduce, operands, partial(_reduce, reduce))
 

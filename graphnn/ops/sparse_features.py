@@ -14,6 +14,7 @@ from graphnn.ops.checks import check_rows
 from graphnn.ops.core import propagate
 from graphnn.ops.dropout import dropout
 from graphnn.runtime.modes import has_memory, is_plain_eager, outside_modes
+from graphnn.runtime.recomputation import is_saving_by_hooks
 
 
 class SparseFeatures:
@@ -125,6 +126,8 @@ def as_features(x: Any) -> Features:
 def sparse_if_constant(x: Tensor) -> Features:
     """`sparse_if_faster`, once `x` has been seen before: a new pattern costs more than it saves."""
     if not is_plain_eager() or x.requires_grad or x.dim() != 2 or x.shape[1] < _MIN_FEATURES:
+        return x
+    if is_saving_by_hooks():
         return x
     if x in _PATTERNS:
         return sparse_if_faster(x)

@@ -11,7 +11,7 @@ from graphnn.graph.levels import Level, pairing, schedule
 from graphnn.ops.checks import Operand, check_rows, count_rows
 from graphnn.ops.core import propagate
 from graphnn.ops.layouts import each
-from graphnn.ops.routing import choosing, note
+from graphnn.ops.routing import note, observing
 from graphnn.runtime.modes import uncompiled
 
 Step = Callable[[Graph, Any, Any], Any]
@@ -56,7 +56,7 @@ def sweep_in_order(dag: Graph, step: Step, inputs: Operand, initial: Operand) ->
     arrivals: list[Any] = [[] for _ in levels]
     arrivals[0].append(each(lambda x: x[:0], inputs) if initial is None else initial)
     states = []
-    with choosing("observer", None):
+    with observing(None):
         for at, (level, own) in enumerate(zip(levels, _split(inputs, sizes), strict=True)):
             graph = level.graph
             if at == 0 and count_rows(initial):

@@ -154,3 +154,9 @@ def test_containers_and_explainers():
         explainer = Explainer(each, GNNExplainer(3), "model", task, edge_mask_type="object")
         masks.append(explainer(x.detach().float(), EDGES, index=0).edge_mask)
     torch.testing.assert_close(*masks)
+
+
+def test_a_lifted_model_exports():
+    model, x = pyg.GCN(4, 5, 2, dropout=0.5).eval(), torch.randn(6, 4)
+    program = torch.export.export(gnn.lift(model), (x, EDGES))
+    torch.testing.assert_close(program.module()(x, EDGES), model(x, EDGES))

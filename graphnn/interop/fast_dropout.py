@@ -15,7 +15,7 @@ from graphnn.runtime.recomputation import CarriedMode
 def use_fast_dropout(model: Any) -> None:
     """Change the model's class, since a `forward` on the instance would also run for its copies."""
     if not hasattr(model, "_unlifted_class"):
-        model.__class__ = _with_fast_dropout(type(model))
+        model.__class__ = _with_fast_dropout(model.__class__)
 
 
 @cache

@@ -8,7 +8,7 @@ from graphnn.graph import Graph
 from graphnn.graph.stencils import Window
 from graphnn.graph.structured import Band
 from graphnn.ops import dense_grids, dense_matrices, fused, layouts, messages
-from graphnn.ops.checks import Operand, check_messages, check_rows, checked_graph
+from graphnn.ops.checks import Operand, check_messages, checked_graph
 from graphnn.ops.edge_data import EdgeData, Matrix
 from graphnn.ops.reductions import (
     Reduction,
@@ -17,7 +17,7 @@ from graphnn.ops.reductions import (
     softmax_weights,
 )
 from graphnn.ops.routing import WALK, chosen, note, use_kernels
-from graphnn.ops.rows import Message, on_rows, send, steps_on, traced
+from graphnn.ops.rows import Message, as_written, on_rows, steps_on, traced
 from graphnn.ops.signal import Signal
 from graphnn.runtime.modes import uncompiled
 
@@ -163,10 +163,7 @@ def map_edges(
         out, how = traced(steps, message, None, src, dst, edge)
         route = "traced" if how else "edgewise"
     note(steps.graph, message, "none", route, how)
-    if out is None:
-        out = send(steps, message, src, dst, edge)
-        check_rows(steps.graph, out, "the message", steps.graph.num_edges, "edges")
-    return out
+    return as_written(steps, message, None, src, dst, edge) if out is None else out
 
 
 def edge_softmax(graph: Graph | Tensor, scores: Tensor, dropout: float = 0.0) -> Tensor:

@@ -21,7 +21,7 @@ from graphnn.ops.reductions import (
 )
 from graphnn.ops.relational import with_relations
 from graphnn.ops.routing import WALK, chosen, note, use_kernels
-from graphnn.ops.tracing import running
+from graphnn.ops.tracing import refusals, running
 
 Message = Callable[[Any, Any, Any], Any]
 
@@ -55,7 +55,7 @@ def on_rows(
     out, how = traced(steps, message, reduce, src, dst, edge)
     note(shown, message, reduce, "traced" if how else "edgewise", how)
     if out is None:
-        out = _reduce(reduce, steps, send(steps, message, src, dst, edge))
+        out = as_written(steps, message, reduce, src, dst, edge)
     return fused.add(graph, out, plus)
 
 
@@ -71,6 +71,7 @@ def traced(
 
 def _reduce(reduce: Reduction | None, steps: Edgewise, values: Any) -> Any:
     if reduce is None:
+        check_rows(steps.graph, values, "the message", steps.graph.num_edges, "edges")
         return values
     if isinstance(reduce, Softmax):
         if not isinstance(values, tuple) or len(values) != 2:
@@ -93,7 +94,19 @@ def steps_on(graph: Graph) -> Edgewise:
     return Edgewise(graph, use_kernels(graph.device))
 
 
-def send(steps: Edgewise, message: Message, src: Operand, dst: Operand, edge: Operand) -> Any:
+def as_written(
+    steps: Edgewise,
+    message: Message,
+    reduce: Reduction | None,
+    src: Operand,
+    dst: Operand,
+    edge: Operand,
+) -> Any:
     if not callable(message):
         raise TypeError(f"the message must be a function of (src, dst, edge), not {message!r}")
-    return message(each(steps.from_sources, src), each(steps.from_targets, dst), edge)
+    try:
+        values = message(each(steps.from_sources, src), each(steps.from_targets, dst), edge)
+        return _reduce(reduce, steps, values)
+    except BaseException:
+        refusals.forget(message, (src, dst, edge))
+        raise

@@ -25,7 +25,7 @@ from graphnn.runtime.memory import reshaped
 def as_argument(graph: Graph, x: Any, term: Term, shape: Any, dtype: torch.dtype) -> Any:
     if term.shape is None:
         return float(x)
-    # The shapes in a trace come from samples, and the kernel does not check its bounds.
+    # The kernel does not check its bounds.
     count = {SRC: graph.num_src, DST: graph.num_dst}.get(term.side) or graph.num_edges
     if x.shape != ((count, *term.shape) if term.side else term.shape):
         raise ValueError(f"the message's {term.name} gave an unexpected shape, {list(x.shape)}")

@@ -14,6 +14,7 @@ from graphnn.ops.tracing.splitting import is_one_sided, with_split_layers
 from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotTraced, Term, parts_of, replaced, terms_in
 
 _LETTERS = {SRC: "s", DST: "d", EDGE: "e", 0: "p"}
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
 class Kernels(NamedTuple):
@@ -29,6 +30,7 @@ class Plan(NamedTuple):
     obstacle: str  # to a kernel
     hoisted: list[Term]  # what the edges need: node terms, edge inputs and constants
     node_inputs: list[Term]  # the inputs that node terms are computed from
+    may_raise: bool  # whether a node's values could make them raise, as an index can
     width: int  # of the widest value on an edge
     edge_growth: int  # the numbers per edge that a kernel would need stored first
 
@@ -45,7 +47,9 @@ def plan_of(result: Any, reduce: str | None, drops: bool) -> Plan:
     parts = parts_of(result, _leaves_the_edges)
     hoisted = [term for term in parts if _leaves_the_edges(term)]
     computed = tuple(term for term in hoisted if term.side and term.function is not None)
-    node_inputs = [term for term in parts_of(computed) if term.side and term.function is None]
+    on_nodes = [term for term in parts_of(computed) if term.side]
+    node_inputs = [term for term in on_nodes if term.function is None]
+    may_raise = any(term.dtype in _INTEGERS for term in on_nodes)
     on_edges = [term for term in parts if term.side and type(term.dtype) is not tuple]
     width = max(math.prod(term.shape) for term in on_edges)
     try:
@@ -60,7 +64,7 @@ def plan_of(result: Any, reduce: str | None, drops: bool) -> Plan:
     ]
     given = sum(size for size, function in sizes if function is None)
     growth = max([size for size, function in sizes if function and size > 2 * given], default=0)
-    return Plan(result, kernels, obstacle, hoisted, node_inputs, width, growth)
+    return Plan(result, kernels, obstacle, hoisted, node_inputs, may_raise, width, growth)
 
 
 def _kernels(roots: list[Term], reduce: str | None, drops: bool) -> Kernels | None:

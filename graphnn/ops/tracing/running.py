@@ -1,9 +1,7 @@
 """Runs a message that has no hand-written kernel by the best means that its trace allows."""
 
-import gc
 from collections.abc import Callable, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -13,6 +11,7 @@ from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.edgewise import Edgewise
 from graphnn.ops.fused import gather
 from graphnn.ops.reductions import Reduction, Softmax
+from graphnn.ops.tracing import refusals
 from graphnn.ops.tracing.chunks import chunks_of, in_chunks
 from graphnn.ops.tracing.launching import as_argument, run_kernels
 from graphnn.ops.tracing.plans import Plan, plan_of
@@ -35,10 +34,6 @@ STORED_CHUNKS = 8  # a message is chunked only if it would fill more
 
 Reduce = Callable[[Edgewise, Any], Any]
 """The reduction of the messages on a graph."""
-
-# A message that keeps failing to trace is no longer tried, since each try runs part of it twice.
-_FAILURES: "WeakKeyDictionary[Any, dict[Any, tuple[int, str]]]" = WeakKeyDictionary()
-MAX_TRIES = 2  # the first may only have initialised a lazy module
 
 
 def run(
@@ -93,34 +88,19 @@ def run(
 
 def _traced(graph: Graph, message: Any, operands: tuple[Any, ...]) -> tuple[Trace | None, str]:
     """The trace, unless none was tried; and why it failed, if it did."""
-    if _FAILURES:
-        owner, key = _identity(message)
-        tries, why = _FAILURES.get(owner, {}).get(key, (0, ""))
-        if tries >= MAX_TRIES:
-            return None, why
+    if why := refusals.recalled(message, operands):
+        return None, why
     trace = Trace(graph.num_edges, graph.device)
     try:
         trace.run(message, *operands)
+        refusals.forget(message, operands)
         return trace, ""
     except NotTraced as error:
         why = f"it runs whole, because {error}"
     except Exception as error:  # if it is the message's own, running as written raises it again
         why = f"it runs whole, because tracing it raised {type(error).__name__}: {error}"
-    owner, key = _identity(message)
-    failures = _FAILURES.setdefault(owner, {})
-    failures[key] = failures.get(key, (0, ""))[0] + 1, why
+    refusals.remember(message, operands, why)
     return trace, why
-
-
-def _identity(message: Any) -> tuple[Any, Any]:
-    """The module that a message belongs to, or else its code; and the code and mode."""
-    function = getattr(message, "func", message)
-    code = getattr(function, "__code__", None) or type(function)
-    owner = getattr(function, "__self__", function)
-    if not isinstance(owner, torch.nn.Module):
-        held = gc.get_referents(*(getattr(function, "__closure__", None) or ()))
-        owner = next((each for each in held if isinstance(each, torch.nn.Module)), code)
-    return owner, (id(code), getattr(owner, "training", None))
 
 
 def _fits(result: Any, reduce: Reduction | None) -> bool:
@@ -161,9 +141,9 @@ def _on_used_nodes(graph: Graph, plan: Plan, inputs: list[Any]) -> list[Any]:
     """The inputs, with each node that has no edge standing in for one that has.
 
     Work that left the edges would otherwise see such nodes, where it may be undefined: the root
-    of a degree of zero, say. Its gradient, zero times infinity, would then be NaN.
+    of a degree of zero, whose gradient would be zero times infinity, or the embedding of an id -1.
     """
-    if not torch.is_grad_enabled():
+    if not (torch.is_grad_enabled() or plan.may_raise):
         return inputs
     for term in plan.node_inputs:
         side = graph.reversed() if term.side == SRC else graph

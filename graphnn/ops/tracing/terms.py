@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from graphnn.ops.projection import project
 
 SRC, DST, EDGE, RANDOM = 1, 2, 4, 8
+_MODULES = ("torch", "torch._tensor", "torch.functional", "torch.nn.functional", "_operator")
 
 
 class NotTraced(BaseException):
@@ -45,10 +45,13 @@ class Slice(NamedTuple):
 
 
 def name_of(function: Any) -> str:
+    """Another library's function gets its full name, so that it is not taken for torch's."""
     name = getattr(function, "__name__", repr(function))
     if name == "__get__":  # a property
         name = function.__self__.__name__
-    return name.strip("_")
+    module = getattr(function, "__module__", None) or "torch"  # a tensor's methods have none
+    is_known = module in _MODULES or module.startswith("torch._C.")
+    return name.strip("_") if is_known else f"{module}.{name}"
 
 
 def terms_in(value: Any) -> Iterator[Term]:
@@ -104,14 +107,3 @@ def parts_of(roots: Any, is_leaf: Callable[[Term], bool] = lambda term: False) -
     for root in terms_in(roots):
         visit(root)
     return list(found)
-
-
-def sample(term: Term, rows: int, generator: torch.Generator) -> Any:
-    """A small stand-in for a value of `term`."""
-    if term.shape is None:
-        return term.dtype(1)
-    shape = (rows, *term.shape) if term.side else term.shape
-    values: Tensor = torch.rand(shape, generator=generator, device="cpu", dtype=torch.float32)
-    if term.dtype == torch.bool:
-        return values < 0.5
-    return (values + 0.5 if term.dtype.is_floating_point else values * 0).to(term.dtype)

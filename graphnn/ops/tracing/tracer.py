@@ -5,6 +5,7 @@ that it captures become inputs, and are not part of the trace.
 """
 
 import math
+import operator
 import sys
 from typing import Any
 
@@ -64,6 +65,7 @@ class Trace(TorchFunctionMode):
 
     def __init__(self, num_edges: int, device: torch.device) -> None:
         self.num_edges, self.device, self.has_grad = num_edges, device, torch.is_grad_enabled()
+        self.default_dtype = torch.get_default_dtype()
         self.inputs: list[Any] = []
         self.made: list[StandIn] = []
         self.result: Any = None
@@ -131,8 +133,13 @@ class Trace(TorchFunctionMode):
             raise NotTraced(f"{name} writes to out=")
         if name in DROPOUTS and not (kwargs.get("training", True) and kwargs.get("p", 1)):
             return None, x, None, None
-        if name == "batch_norm" and kwargs.get("training", True):
-            raise NotTraced("batch_norm mixes the edges")
+        # These two choose their axes by length, and a chunk may have one edge or three.
+        if name == "squeeze" and type(x) is StandIn:
+            axes = [*args[1:], *kwargs.values()]
+            shape = torch.empty(x.shape, device="meta").squeeze(*axes).shape
+            return torch.reshape, (x, (-1, *shape[1:])), {}, None
+        if name == "cross" and len(args) == 2 and kwargs.get("dim") is None:
+            kwargs["dim"] = x.shape.index(3)
         if name.startswith("new_"):
             blank = torch.empty(0, dtype=x.dtype, device=self.device)
             return None, function(blank, *args[1:], **kwargs), None, None
@@ -169,11 +176,17 @@ class Trace(TorchFunctionMode):
             if found is list and kind.name == "getitem":
                 raise NotTraced("it indexes with a list")
             return tuple([self._term(item, rank, kind) for item in x])
-        return Slice(x.start, x.stop, x.step) if found is slice else x
+        if found is slice:
+            bounds = x.start, x.stop, x.step  # a tensor among them is read now
+            return Slice(*[None if n is None else operator.index(n) for n in bounds])
+        if found is bool and kind.name == "getitem":  # as a key, True would be taken for 1
+            raise NotTraced("it indexes with a truth value")
+        return x
 
     def _input(self, value: Any, side: int, shape: Any, dtype: Any) -> Term:
         self.inputs.append(value)
-        return input_at(len(self.inputs) - 1, side, None if shape is None else (*shape,), dtype)
+        row = None if shape is None else (*shape,)
+        return input_at(len(self.inputs) - 1, side, row, dtype, self.default_dtype)
 
     def _stand_in(self, term: Term, is_aliased: bool) -> StandIn:
         # It requires a gradient so that a custom autograd function cannot pass it on unseen.
@@ -199,7 +212,11 @@ class Trace(TorchFunctionMode):
         return out.term
 
 
+_SETTERS = ("__setitem__", "__set__")
 _KEEP_STATISTICS = ("batch_norm", "instance_norm")
+_MAY_RETURN_THEIR_INPUT = (
+    "detach contiguous positive pos float double half bfloat16 int long bool".split()
+)
 _EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4, math.inf)
 
 
@@ -208,19 +225,18 @@ class _Kind:
 
     def __init__(self, function: Any) -> None:
         raw, self.name = getattr(function, "__name__", ""), name_of(function)
-        self.is_in_place = writes_in_place(raw) or raw in ("__setitem__", "__set__")
+        self.is_in_place = writes_in_place(raw) or raw in _SETTERS
         is_drawn = draws(self.name) or self.name.startswith(DROPOUTS)
         self.has_effect = self.is_in_place or is_drawn or self.name in _KEEP_STATISTICS
-        if self.is_in_place and is_pointwise(raw, ()):
+        if self.is_in_place and raw not in _SETTERS:
             self.name = self.name.removeprefix("i") if raw.endswith("__") else self.name
             pure = f"__{self.name}__" if raw.endswith("__") else self.name
-            function = getattr(Tensor, pure, None) or getattr(torch.nn.functional, pure)
+            function = getattr(Tensor, pure, None) or getattr(torch.nn.functional, pure, function)
         self.function = function
         self.takes_numbers = is_pointwise(self.name, ())
         self.broadcasts = self.takes_numbers or self.name in ("cat", "concat", "stack")
-        keeps = ("detach", "contiguous", "float", "double", "half", "bfloat16", "positive", "pos")
         is_new = self.name in ("linear", "cat", "sum", "mean", "norm", "layer_norm", "matmul")
-        self.may_alias = self.name in keeps or not (self.takes_numbers or is_new)
+        self.may_alias = self.name in _MAY_RETURN_THEIR_INPUT or not (self.takes_numbers or is_new)
         self.is_plain = self.takes_numbers and self.name not in DROPOUTS
 
 

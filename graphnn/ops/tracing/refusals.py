@@ -5,6 +5,8 @@ Only a call that goes on to succeed counts, and only for calls like it.
 
 import gc
 from dataclasses import dataclass
+from functools import partial
+from inspect import isroutine
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -28,46 +30,48 @@ _REFUSALS: "WeakKeyDictionary[Any, dict[Any, _Refusal]]" = WeakKeyDictionary()
 
 def recalled(message: Any, operands: tuple[Any, ...]) -> str:
     """Why this call need not be traced, or nothing if it should be tried."""
-    if not _REFUSALS or is_saving_by_hooks():
+    known = _REFUSALS.get(_owner(message)) if _REFUSALS else None
+    if not known or is_saving_by_hooks():
         return ""
-    owner, code = _identity(message)
-    known = _REFUSALS.get(owner)
-    refusal = known and known.get(_circumstances(owner, code, operands))
-    if not refusal or refusal.calls % CALLS_PER_ROUND < TRIES:
+    refusal = known.get(_circumstances(message, operands))
+    if refusal is None or refusal.calls % CALLS_PER_ROUND < TRIES:
         return ""
     refusal.calls += 1
     return refusal.why
 
 
 def remember(message: Any, operands: tuple[Any, ...], why: str) -> None:
-    owner, code = _identity(message)
-    known = _REFUSALS.setdefault(owner, {})
-    known.setdefault(_circumstances(owner, code, operands), _Refusal(why)).calls += 1
+    known = _REFUSALS.setdefault(_owner(message), {})
+    known.setdefault(_circumstances(message, operands), _Refusal(why)).calls += 1
 
 
 def forget(message: Any, operands: tuple[Any, ...]) -> None:
     """For a call that was traced after all, or that was the caller's error."""
-    if _REFUSALS:
-        owner, code = _identity(message)
-        if known := _REFUSALS.get(owner):
-            known.pop(_circumstances(owner, code, operands), None)
-            if not known:
-                del _REFUSALS[owner]
+    if _REFUSALS and (known := _REFUSALS.get(_owner(message))):
+        known.pop(_circumstances(message, operands), None)
 
 
-def _identity(message: Any) -> tuple[Any, Any]:
-    """The module that a message belongs to, or else its code; and its code."""
-    function = getattr(message, "func", message)
-    code = getattr(function, "__code__", None) or type(function)
-    owner = getattr(function, "__self__", function)
-    if not isinstance(owner, Module):
-        held = gc.get_referents(*(getattr(function, "__closure__", None) or ()))
-        owner = next((item for item in held if isinstance(item, Module)), code)
-    return owner, code
+def _parts(message: Any) -> list[Any]:
+    """The message's function, and then what is bound to it or captured by it."""
+    if isinstance(message, partial):
+        return [*_parts(message.func), *message.args, *message.keywords.values()]
+    captured = gc.get_referents(*(getattr(message, "__closure__", None) or ()))
+    defaults = getattr(message, "__defaults__", None) or ()
+    return [message, getattr(message, "__self__", None), *captured, *defaults]
 
 
-def _circumstances(owner: Any, code: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]:
-    """What may send a message down another branch: its operands, and flags such as `training`."""
-    modules = owner.modules() if isinstance(owner, Module) else ()
-    flags = [value for module in modules for value in vars(module).values() if type(value) is bool]
-    return id(code), each(lambda x: (x.shape[1:], x.dtype), operands), *flags
+def _owner(message: Any) -> Any:
+    """What a refusal lasts as long as: the message's module, or else its code."""
+    parts = _parts(message)
+    code = getattr(parts[0], "__code__", type(parts[0]))
+    return next((part for part in parts if isinstance(part, Module)), code)
+
+
+def _circumstances(message: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What may send a message another way: operands, functions, and flags such as `training`."""
+    parts = _parts(message)
+    modules = [module for part in parts if isinstance(part, Module) for module in part.modules()]
+    attributes = [value for module in modules for value in vars(module).values()]
+    flags = [value for value in parts + attributes if type(value) is bool]
+    functions = [id(getattr(part, "__code__", part)) for part in parts if isroutine(part)]
+    return each(lambda x: (x.shape[1:], x.dtype), operands), *flags, *functions

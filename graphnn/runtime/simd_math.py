@@ -9,17 +9,19 @@ from numba.extending import intrinsic
 
 from graphnn.runtime.simd import FUSE, constant, lanewise
 
+_FORMATS = {32: (23, 127), 64: (52, 1023)}  # the bits of the mantissa, and the exponent's bias
 
-def _exp_below_overflow(builder: Any, x: Any, bits: int) -> Any:
-    """2^n times a Taylor series, to rounding error."""
-    mantissa, bias, degree = (23, 127, 7) if bits == 32 else (52, 1023, 15)
+
+def _split_exp(builder: Any, x: Any, bits: int, offset: int) -> tuple[Any, Any]:
+    """exp(x) / 2^n by a Taylor series, to rounding error; and words ending in n + offset."""
+    mantissa, degree = _FORMATS[bits][0], 7 if bits == 32 else 15
     ln2_high, ln2_low = 0.693145751953125, 1.4286068203094173e-06
 
     def multiply_add(a: Any, b: Any, c: Any) -> Any:
         return builder.fadd(builder.fmul(a, b, flags=FUSE), c, flags=FUSE)
 
-    # Adding this leaves round(x / ln 2) + bias in the low bits of the sum.
-    shift = constant(x.type, 1.5 * 2.0**mantissa + bias)
+    # Adding this leaves round(x / ln 2) + offset in the low bits of the sum.
+    shift = constant(x.type, 1.5 * 2.0**mantissa + offset)
     shifted = multiply_add(x, constant(x.type, 1 / math.log(2)), shift)
     n = builder.fsub(shifted, shift)
     rest = multiply_add(n, constant(x.type, -ln2_high), x)
@@ -31,23 +33,39 @@ def _exp_below_overflow(builder: Any, x: Any, bits: int) -> Any:
             multiply_add(high, rest, low) for low, high in zip(terms[::2], terms[1::2], strict=True)
         ]
         rest = builder.fmul(rest, rest)
-    words = ir.VectorType(ir.IntType(bits), x.type.count)
-    scale = builder.shl(builder.bitcast(shifted, words), constant(words, mantissa))
+    return terms[0], builder.bitcast(shifted, ir.VectorType(ir.IntType(bits), x.type.count))
+
+
+def _scaled(builder: Any, x: Any, biased_exponent: Any, bits: int) -> Any:
+    power = builder.shl(biased_exponent, constant(biased_exponent.type, _FORMATS[bits][0]))
+    return builder.fmul(x, builder.bitcast(power, x.type))
+
+
+def _exp_of_negative(builder: Any, x: Any, bits: int) -> Any:
+    """For a softmax, whose largest weight is 1: the smallest numbers become zero."""
+    bias = _FORMATS[bits][1]
+    series, exponent = _split_exp(builder, x, bits, bias)
     underflows = builder.fcmp_ordered("<", x, constant(x.type, (2 - bias) * math.log(2)))
-    return builder.select(
-        underflows, x.type(None), builder.fmul(terms[0], builder.bitcast(scale, x.type))
-    )
+    return builder.select(underflows, x.type(None), _scaled(builder, series, exponent, bits))
 
 
 def _exp(builder: Any, x: Any, bits: int) -> Any:
-    limit = constant(x.type, (127.5 if bits == 32 else 1023.5) * math.log(2))
-    value = _exp_below_overflow(builder, x, bits)
-    return builder.select(builder.fcmp_ordered(">", x, limit), constant(x.type, math.inf), value)
+    """2^n may not exist at the ends of the range, so it is applied in two halves."""
+    mantissa, bias = _FORMATS[bits]
+    series, exponents = _split_exp(builder, x, bits, 2 * bias)
+    half = builder.lshr(exponents, constant(exponents.type, 1))
+    value = _scaled(builder, series, half, bits)
+    value = _scaled(builder, value, builder.sub(exponents, half), bits)
+    limit = (bias + mantissa + 1) * math.log(2)  # past it, either way, all is zero or infinite
+    underflows = builder.fcmp_ordered("<", x, constant(x.type, -limit))
+    overflows = builder.fcmp_ordered(">", x, constant(x.type, limit))
+    value = builder.select(underflows, x.type(None), value)
+    return builder.select(overflows, constant(x.type, math.inf), value)
 
 
 def _log(builder: Any, x: Any, bits: int) -> Any:
     """n ln 2 + 2 atanh((m - 1) / (m + 1)), for x = 2^n m with m within a factor sqrt(2) of 1."""
-    mantissa, bias, terms = (23, 127, 5) if bits == 32 else (52, 1023, 11)
+    (mantissa, bias), terms = _FORMATS[bits], 5 if bits == 32 else 11
     words = ir.VectorType(ir.IntType(bits), x.type.count)
 
     def number(value: float) -> Any:
@@ -101,7 +119,7 @@ def _on_tiles(apply: Any) -> Any:
     return intrinsic(function)
 
 
-exp_of_negative = _on_tiles(_exp_below_overflow)
+exp_of_negative = _on_tiles(_exp_of_negative)
 FUNCTIONS = {
     "exp": _on_tiles(_exp),
     "log": _on_tiles(_log),

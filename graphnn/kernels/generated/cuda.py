@@ -22,6 +22,8 @@ from graphnn.kernels.generated.expression import Expr, Shape, in_order
 from graphnn.kernels.generated.source import Pass, Spelling, indented, statements
 
 NONE = tl.constexpr(2**31 - 1)
+# By default NVIDIA's logarithm and root take the smallest numbers for zero, unlike torch's.
+KEEP_DENORMALS = {} if torch.version.hip else {"enable_reflect_ftz": False}
 _TEMPLATE = """
 def _generated(
     offsets, rows, slots, neighbours, edges, num_rows, {arguments},
@@ -156,5 +158,5 @@ def run(step: Pass, segments: Segments, dtype: torch.dtype, num_rows: int, *oper
     kernel, widest = _kernel(step)
     kernel[segments.row.shape[0],](
         *segments.arrays, num_rows, *operands, accumulator_type(dtype),
-        **block_shape(segments, widest, per_thread=4), **KEEP_REGISTERS,
+        **block_shape(segments, widest, per_thread=4), **KEEP_REGISTERS, **KEEP_DENORMALS,
     )  # fmt: skip

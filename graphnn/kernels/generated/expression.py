@@ -99,6 +99,11 @@ def _unary(op: str) -> Callable[[Expr], Expr]:
 exp, log, log1p, sqrt, root = map(_unary, ("exp", "log", "log1p", "sqrt", "root"))
 sigmoid, tanh, softplus, absolute = map(_unary, ("sigmoid", "tanh", "softplus", "abs"))
 sin, cos, erf, detach = map(_unary, ("sin", "cos", "erf", "detach"))
+expm1, inverse_square = map(_unary, ("expm1", "inverse_square"))
+
+
+def equal(a: Any, b: Any) -> Expr:
+    return apply("eq", a, b)
 
 
 def sign(x: Expr) -> Expr:
@@ -115,15 +120,56 @@ def _tanh(x: Expr) -> Expr:
 def _log1p(x: Expr) -> Expr:
     rounded = x + 1  # the quotient undoes that rounding
     exact = where(x > 1, log(rounded), log(rounded) * (x / (rounded - 1)))
-    return where(apply("eq", rounded, 1), x, exact)
+    return where(equal(rounded, 1), x, exact)
 
 
-COMPOSITES: dict[str, Callable[[Expr], Expr]] = {
-    "abs": lambda x: where(x < 0, -x, x),
+def _expm1(x: Expr) -> Expr:
+    series: Any = 0.0
+    for power in range(7, 0, -1):
+        series = (series + 1 / math.factorial(power)) * x
+    return where(absolute(x) < 1 / 32, series, exp(x) - 1)
+
+
+def _decay(x: Expr) -> Expr:
+    """exp(-|x|), but with a slope at zero."""
+    return exp(where(x < 0, x, -x))
+
+
+def _larger(a: Expr, b: Expr) -> Expr:
+    """NaN if either is."""
+    return where(a >= b, a, where(equal(a, a), b, a))
+
+
+def _smaller(a: Expr, b: Expr) -> Expr:
+    return where(a <= b, a, where(equal(a, a), b, a))
+
+
+def _unless_beaten(g: Expr, own: Expr, other: Expr) -> Expr:
+    """The gradient of one operand of a maximum. Equals share it."""
+    return where(own < other, 0, where(equal(own, other), g * 0.5, g))
+
+
+def _clamp_gradients(g: Expr, y: Expr, x: Expr, low: Expr, high: Expr) -> tuple[Expr, ...]:
+    return (
+        where(x >= low, where(x <= high, g, 0), 0),
+        where(x < low, where(low < high, g, 0), 0),
+        where(x > high, g, where(low > high, g, 0)),
+    )
+
+
+COMPOSITES: dict[str, Callable[..., Expr]] = {
+    "abs": lambda x: where(x > 0, x, 0 - x),  # unlike -x, that is never -0.0
+    "maximum": _larger,
+    "minimum": _smaller,
+    "clamp_min": _larger,
+    "clamp_max": _smaller,
+    "clamp": lambda x, low, high: _smaller(_larger(x, low), high),
+    "inverse_square": lambda x: 1 / (x * x),
+    "expm1": _expm1,
     "sigmoid": lambda x: 1 / (1 + exp(-x)),
     "tanh": _tanh,
     "log1p": _log1p,
-    "softplus": lambda x: where(x < 0, 0, x) + log1p(exp(-absolute(x))),
+    "softplus": lambda x: where(x < 0, 0, x) + log1p(_decay(x)),
     "root": sqrt,
     "detach": lambda x: x,
 }
@@ -133,11 +179,18 @@ DERIVATIVES: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
     "add": lambda g, y, a, b: (g, g),
     "sub": lambda g, y, a, b: (g, -g),
     "mul": lambda g, y, a, b: (g * b, g * a),
-    "div": lambda g, y, a, b: (g / b, -(g / b) * y),
+    "div": lambda g, y, a, b: (g / b, -g * (y / b)),
     "where": lambda g, y, condition, a, b: (None, where(condition, g, 0), where(condition, 0, g)),
     "spread": lambda g, y, x: (sum_last(g),),
     "sum": lambda g, y, x: (spread(g, x.shape),),
     "exp": lambda g, y, x: (g * y,),
+    "expm1": lambda g, y, x: (g * exp(x),),
+    "inverse_square": lambda g, y, x: (g * (-2 / (x * x * x)),),
+    "maximum": lambda g, y, a, b: (_unless_beaten(g, a, b), _unless_beaten(g, b, a)),
+    "minimum": lambda g, y, a, b: (_unless_beaten(g, b, a), _unless_beaten(g, a, b)),
+    "clamp_min": lambda g, y, x, low: (where(x >= low, g, 0), where(x < low, g, 0)),
+    "clamp_max": lambda g, y, x, high: (where(x <= high, g, 0), where(x > high, g, 0)),
+    "clamp": _clamp_gradients,
     "log": lambda g, y, x: (g / x,),
     "log1p": lambda g, y, x: (g / (x + 1),),
     "sqrt": lambda g, y, x: (g / (y * 2),),
@@ -146,7 +199,7 @@ DERIVATIVES: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
     "abs": lambda g, y, x: (g * sign(x),),
     "sigmoid": lambda g, y, x: (g * (y * (1 - y)),),
     "tanh": lambda g, y, x: (g * (1 - y * y),),
-    "softplus": lambda g, y, x: (g * sigmoid(x),),
+    "softplus": lambda g, y, x: (g * (where(x < 0, _decay(x), 1) / (1 + _decay(x))),),
     "sin": lambda g, y, x: (g * cos(x),),
     "cos": lambda g, y, x: (-g * sin(x),),
     "erf": lambda g, y, x: (g * exp(-x * x) * (2 / math.sqrt(math.pi)),),

@@ -21,25 +21,23 @@ class NotFused(Exception):
 
 
 def _clamp(x: Expr, min: Any = None, max: Any = None) -> Expr:
-    x = x if min is None else where(x < min, min, x)
-    return x if max is None else where(x > max, max, x)
-
-
-def _maximum(a: Expr, b: Expr) -> Expr:
-    return where(a > b, a, where(b > a, b, a * 0.5 + b * 0.5))  # equals share the gradient
+    if min is None:
+        return ex.apply("clamp_max", x, max)
+    return ex.apply("clamp_min", x, min) if max is None else ex.apply("clamp", x, min, max)
 
 
 def _power(x: Expr, exponent: Any) -> Expr:
     if exponent in (0.5, -0.5):
         return ex.sqrt(x) if exponent > 0 else 1 / ex.sqrt(x)
-    if exponent not in (-2, -1, 1, 2, 3, 4):
+    if exponent in (-1, -2):
+        return 1 / x if exponent == -1 else ex.inverse_square(x)
+    if exponent not in (1, 2, 3, 4):
         raise NotFused("pow, with that exponent,")
-    product = math.prod([x] * (abs(int(exponent)) - 1), start=x)
-    return product if exponent > 0 else 1 / product
+    return math.prod([x] * (int(exponent) - 1), start=x)
 
 
 def _elu(x: Expr, alpha: Any = 1.0, inplace: bool = False) -> Expr:
-    return where(x > 0, x, (ex.exp(where(x > 0, 0, x)) - 1) * alpha)
+    return where(x > 0, x, ex.expm1(where(x > 0, 0, x)) * alpha)
 
 
 def _gelu(x: Expr, approximate: str = "none") -> Expr:
@@ -77,15 +75,15 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "ge": lambda a, b: a >= b,
     "lt": lambda a, b: a < b,
     "le": lambda a, b: a <= b,
-    "eq": lambda a, b: ex.apply("eq", a, b),
-    "ne": lambda a, b: 1 - ex.apply("eq", a, b),
+    "eq": ex.equal,
+    "ne": lambda a, b: 1 - ex.equal(a, b),
     "or": lambda a, b: a + b > 0,
     "invert": lambda x: 1 - x,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
     "clamp clip clamp_min": _clamp,
     "clamp_max": lambda x, max: _clamp(x, None, max),
-    "maximum": _maximum,
-    "minimum": lambda a, b: -_maximum(-a, -b),
+    "maximum": lambda a, b: ex.apply("maximum", a, b),
+    "minimum": lambda a, b: ex.apply("minimum", a, b),
     "relu": _activation(lambda x: where(x <= 0, 0, x)),
     "relu6": _activation(lambda x: _hardtanh(x, 0, 6)),
     "hardtanh": _hardtanh,
@@ -120,7 +118,8 @@ _REDUCTIONS["linalg_vector_norm"] = _REDUCTIONS["linalg_norm"]
 def _norm(x: Expr, total: Callable[[Expr], Expr], order: Any) -> Expr:
     if order not in (1, 2, "fro", None):
         raise NotFused("a norm of that order")
-    return total(ex.absolute(x)) if order == 1 else ex.root(total(x * x))
+    is_one_number = total(x) is x  # whose square could leave the range
+    return total(ex.absolute(x)) if order == 1 or is_one_number else ex.root(total(x * x))
 
 
 def squeezed(shape: Shape) -> Shape:

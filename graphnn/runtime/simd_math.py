@@ -12,8 +12,8 @@ from graphnn.runtime.simd import FUSE, constant, lanewise
 _FORMATS = {32: (23, 127), 64: (52, 1023)}  # the bits of the mantissa, and the exponent's bias
 
 
-def _split_exp(builder: Any, x: Any, bits: int, offset: int) -> tuple[Any, Any]:
-    """exp(x) / 2^n by a Taylor series, to rounding error; and words ending in n + offset."""
+def _split_exp(builder: Any, x: Any, bits: int, offset: int, gain: int = 1) -> tuple[Any, Any]:
+    """gain exp(x) / 2^n by a Taylor series, to rounding error; and words ending in n + offset."""
     mantissa, degree = _FORMATS[bits][0], 7 if bits == 32 else 15
     ln2_high, ln2_low = 0.693145751953125, 1.4286068203094173e-06
 
@@ -27,7 +27,7 @@ def _split_exp(builder: Any, x: Any, bits: int, offset: int) -> tuple[Any, Any]:
     rest = multiply_add(n, constant(x.type, -ln2_high), x)
     rest = multiply_add(n, constant(x.type, -ln2_low), rest)
     # Estrin's scheme: pairs of terms are joined in rounds, so few steps wait on each other.
-    terms = [constant(x.type, 1 / math.factorial(power)) for power in range(degree + 1)]
+    terms = [constant(x.type, gain / math.factorial(power)) for power in range(degree + 1)]
     while len(terms) > 1:
         terms = [
             multiply_add(high, rest, low) for low, high in zip(terms[::2], terms[1::2], strict=True)
@@ -42,11 +42,19 @@ def _scaled(builder: Any, x: Any, biased_exponent: Any, bits: int) -> Any:
 
 
 def _exp_of_negative(builder: Any, x: Any, bits: int) -> Any:
-    """For a softmax, whose largest weight is 1: the smallest numbers become zero."""
+    """`_quick_exp`, short of where it overflows."""
     bias = _FORMATS[bits][1]
-    series, exponent = _split_exp(builder, x, bits, bias)
+    # Twice 2^(n - 1), since the largest results have an n with no power of its own.
+    series, exponent = _split_exp(builder, x, bits, bias - 1, gain=2)
     underflows = builder.fcmp_ordered("<", x, constant(x.type, (2 - bias) * math.log(2)))
     return builder.select(underflows, x.type(None), _scaled(builder, series, exponent, bits))
+
+
+def _quick_exp(builder: Any, x: Any, bits: int) -> Any:
+    """The smallest results are zero. That is no loss in a sum that also has a 1."""
+    limit = constant(x.type, (_FORMATS[bits][1] + 2) * math.log(2))
+    value = _exp_of_negative(builder, x, bits)
+    return builder.select(builder.fcmp_ordered(">", x, limit), constant(x.type, math.inf), value)
 
 
 def _exp(builder: Any, x: Any, bits: int) -> Any:
@@ -122,6 +130,7 @@ def _on_tiles(apply: Any) -> Any:
 exp_of_negative = _on_tiles(_exp_of_negative)
 FUNCTIONS = {
     "exp": _on_tiles(_exp),
+    "quick_exp": _on_tiles(_quick_exp),
     "log": _on_tiles(_log),
     "sqrt": _on_tiles(_sqrt),
     **{name: _on_tiles(_from_library(name)) for name in ("sin", "cos", "erf")},

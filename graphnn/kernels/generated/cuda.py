@@ -143,7 +143,8 @@ def _kernel(step: Pass) -> tuple[Any, int]:
         once=indented(1, [line for s in shapes for line in _columns(s)] + lines["p"] + lines["d"]),
         per_edge=indented(2, lines["e"]),
         finish=indented(1, finish),
-    ).replace("INFINITY", 'float("inf")')
+    )
+    text = text.replace("INFINITY", 'float("inf")').replace("tl.quick_exp", "tl.exp")
     # Triton reads a kernel's source, and keys its own cache on disk by it.
     file = f"<graphnn {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file

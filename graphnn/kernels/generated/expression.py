@@ -100,6 +100,8 @@ exp, log, log1p, sqrt, root = map(_unary, ("exp", "log", "log1p", "sqrt", "root"
 sigmoid, tanh, softplus, absolute = map(_unary, ("sigmoid", "tanh", "softplus", "abs"))
 sin, cos, erf, detach = map(_unary, ("sin", "cos", "erf", "detach"))
 expm1, inverse_square = map(_unary, ("expm1", "inverse_square"))
+quick_exp = _unary("quick_exp")
+"""`exp` for a term that is added to 1. A back end may round the smallest results to zero."""
 
 
 def equal(a: Any, b: Any) -> Expr:
@@ -111,7 +113,7 @@ def sign(x: Expr) -> Expr:
 
 
 def _tanh(x: Expr) -> Expr:
-    decay, s = exp(absolute(x) * -2.0), x * x
+    decay, s = quick_exp(absolute(x) * -2.0), x * x
     series = x * (1 + s * (-1 / 3 + s * (2 / 15 + s * (-17 / 315 + s * (62 / 2835)))))
     size = (1 - decay) / (1 + decay)
     return where(s < 0.0025, series, where(x < 0, -size, size))
@@ -137,11 +139,11 @@ def _decay(x: Expr) -> Expr:
 
 def _larger(a: Expr, b: Expr) -> Expr:
     """NaN if either is."""
-    return where(a >= b, a, where(equal(a, a), b, a))
+    return where(equal(b, b), where(a < b, b, a), b)
 
 
 def _smaller(a: Expr, b: Expr) -> Expr:
-    return where(a <= b, a, where(equal(a, a), b, a))
+    return where(equal(b, b), where(a > b, b, a), b)
 
 
 def _unless_beaten(g: Expr, own: Expr, other: Expr) -> Expr:
@@ -166,7 +168,7 @@ COMPOSITES: dict[str, Callable[..., Expr]] = {
     "clamp": lambda x, low, high: _smaller(_larger(x, low), high),
     "inverse_square": lambda x: 1 / (x * x),
     "expm1": _expm1,
-    "sigmoid": lambda x: 1 / (1 + exp(-x)),
+    "sigmoid": lambda x: 1 / (1 + quick_exp(-x)),
     "tanh": _tanh,
     "log1p": _log1p,
     "softplus": lambda x: where(x < 0, 0, x) + log1p(_decay(x)),
@@ -179,7 +181,8 @@ DERIVATIVES: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
     "add": lambda g, y, a, b: (g, g),
     "sub": lambda g, y, a, b: (g, -g),
     "mul": lambda g, y, a, b: (g * b, g * a),
-    "div": lambda g, y, a, b: (g / b, -g * (y / b)),
+    # A quotient of zero does not depend on b, even where g / b overflows.
+    "div": lambda g, y, a, b: (g / b, -where(equal(y, 0), g, g / b) * y),
     "where": lambda g, y, condition, a, b: (None, where(condition, g, 0), where(condition, 0, g)),
     "spread": lambda g, y, x: (sum_last(g),),
     "sum": lambda g, y, x: (spread(g, x.shape),),

@@ -39,6 +39,8 @@ def evaluate(
             value = operands[0].unsqueeze(-1).expand(-1, *x.shape)
         elif x.op == "sum":
             value = operands[0].sum(-1)
+        elif x.op == "quick_exp":
+            value = operands[0].exp()
         elif x.op == "where":
             value = torch.where(operands[0] > 0, operands[1], operands[2])
         else:

@@ -12,7 +12,10 @@ from graphnn.graph import Graph
 from graphnn.nn.activations import activation
 from graphnn.nn.base import GraphLayer
 from graphnn.ops import propagate
+from graphnn.runtime.memory import accumulator
 
+_Reduce = Callable[..., Tensor]
+_LEAST_VARIANCE = 1e-5  # as in PyG, one below it has a root of zero, with no infinite slope
 _AGGREGATORS = ("sum", "mean", "min", "max", "var", "std")
 _SCALERS: dict[str, Callable[..., Any]] = {
     "identity": lambda degree, means: torch.ones_like(degree),
@@ -75,25 +78,41 @@ class PNAConv(GraphLayer):
         ]
         outs = []
         for pre, post, x_j, x_i in zip(self.pre_nns, self.post_nns, *parts, strict=True):
-            reduce = partial(propagate, graph, src=x_j, dst=x_i, edge=z)
-            found = torch.cat(self._aggregate(reduce, pre), 1)
+            reduce = partial(propagate, graph, src=x_j, edge=z)
+            found = torch.cat(self._aggregate(reduce, pre, x_i), 1)
             outs.append(post(torch.cat([x_i, *(found * factor for factor in factors)], 1)))
         return self.lin(torch.cat(outs, 1))
 
-    def _aggregate(self, reduce: Callable[..., Tensor], pre: torch.nn.Module) -> list[Tensor]:
+    def _aggregate(self, reduce: _Reduce, pre: torch.nn.Module, targets: Tensor) -> list[Tensor]:
         def message(x_j: Tensor, x_i: Tensor, z: Tensor | None) -> Tensor:
             edge = [] if self.edge_encoder is None else [self.edge_encoder(z)]
             return pre(torch.cat([x_i, x_j, *edge], -1))
 
-        plain = {"mean" if name in ("var", "std") else name for name in self.aggregators}
-        found = {name: reduce(message, name) for name in sorted(plain)}
+        found = {}
         if {"var", "std"} & set(self.aggregators):
-            found["var"] = (
-                reduce(lambda *row: message(*row).square(), "mean") - found["mean"].square()
-            )
-            std = found["var"].clamp(min=1e-5).sqrt()
-            found["std"] = std.masked_fill(std <= 1e-5**0.5, 0.0)
+            found = _moments(reduce, message, targets)
+        for name in self.aggregators:
+            if name not in found:
+                found[name] = reduce(message, name, dst=targets)
         return [found[name] for name in self.aggregators]
+
+
+def _moments(reduce: _Reduce, message: Callable[..., Tensor], targets: Tensor) -> dict[str, Tensor]:
+    """Taken about a first estimate of the mean, since squares of large messages would cancel."""
+    with torch.no_grad():
+        estimate = reduce(message, "mean", dst=targets).detach()
+    centres = estimate.to(accumulator(estimate.dtype)).nan_to_num(0.0, 0.0, 0.0)
+
+    def deviation(x_j: Tensor, target: tuple[Tensor, Tensor], z: Tensor | None) -> Tensor:
+        x_i, centre = target
+        return message(x_j, x_i, z) - centre
+
+    offset = reduce(deviation, "mean", dst=(targets, centres))
+    squares = reduce(lambda *row: deviation(*row).square(), "mean", dst=(targets, centres))
+    variance = squares - offset.square()
+    std = variance.clamp(min=_LEAST_VARIANCE).sqrt().masked_fill(variance <= _LEAST_VARIANCE, 0.0)
+    found = {"mean": centres + offset, "var": variance, "std": std}
+    return {name: values.to(estimate.dtype) for name, values in found.items()}
 
 
 class _MeanDegrees(torch.nn.Module):

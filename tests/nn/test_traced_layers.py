@@ -67,3 +67,27 @@ def test_egnn_is_its_equation_and_equivariant(small_chunks):
     )
     turn, (h, moved) = torch.linalg.qr(torch.randn(3, 3).double())[0], layer(x, edges, pos, z)
     torch.testing.assert_close(layer(x, edges, pos @ turn + 5, z), (h, moved @ turn + 5))
+
+
+@pytest.mark.parametrize("copies", [1, 100])  # in plain torch, and fused
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([10_000, 10_001, 10_002], torch.float32),
+        ([1e5, 1e5 + 1, 1e5 + 1], torch.float32),
+        ([10_000.1] * 3, torch.float32),
+        ([299, 300, 301], torch.float16),
+        ([-500, 0, 500], torch.float16),
+        ([256, 258, 258], torch.bfloat16),
+    ],
+)
+def test_pnas_deviation_of_large_values(values, dtype, copies):
+    layer = gnn.nn.PNAConv(1, 1, ["std"], ["identity"], DEGREES)
+    layer.pre_nns[0][0].weight.data = torch.tensor([[0.0, 1.0]])  # the message is x_j
+    layer.pre_nns[0][0].bias.data.zero_()
+    layer.post_nns[0], layer.lin = nn.Identity(), nn.Identity()
+    x = torch.tensor([*values, 0], dtype=dtype).unsqueeze(1).requires_grad_()
+    edges = torch.tensor([[0, 1, 2], [3, 3, 3]]).repeat(1, copies)
+    found, exact = layer.to(dtype)(x, edges)[3, 1], x[:3].double().std(correction=0)
+    torch.testing.assert_close(found, exact.to(dtype))
+    torch.testing.assert_close(*(torch.autograd.grad(std, x) for std in (found, exact)))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from graphnn.graph.checks import as_count
 from graphnn.graph.forms import KeepsForms
+from graphnn.graph.strays import Strays
 from graphnn.graph.structured import Device, as_device
 from graphnn.runtime.modes import is_tracing, outside_modes
 
@@ -197,9 +198,14 @@ class Grid(KeepsForms):
         return grid
 
     def resampled(
-        self, name: Hashable, size: Size, blocks: Callable[[int], Tensor], is_coarser: bool
+        self,
+        name: Hashable,
+        size: Size,
+        blocks: Callable[[int], Tensor],
+        is_coarser: bool,
+        strays: Strays = (),
     ) -> "Grid":
-        """A grid with a site wherever this one has any in the site's block.
+        """A grid with a site wherever this one has any in the site's block or among its strays.
 
         `blocks(axis)` [size[axis], length] are the positions in each block along that axis.
         """
@@ -208,7 +214,11 @@ class Grid(KeepsForms):
             for axis in range(len(size)):
                 dim, block = axis - len(size), blocks(axis).clamp(0, self._size[axis] - 1)
                 picked = mask.index_select(dim, block.flatten()).unflatten(dim, block.shape)
-                mask = picked.any(dim)
+                present = picked.any(dim)
+                if strays:
+                    outputs, inputs = strays[axis].to(mask.device)
+                    present.index_add_(dim, outputs, mask.index_select(dim, inputs))
+                mask = present
             return mask
 
         return self.related((name, size), size, build, self if is_coarser else self._finer)

@@ -1,6 +1,7 @@
 """The graphs of adaptive pooling, interpolation and unpooling."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +9,9 @@ from torch import Tensor
 
 from graphnn.graph.grid import Grid, PerAxis, Size, per_axis
 from graphnn.graph.stencils import Sliding, Stencil, fine_size, refined, sliding
+from graphnn.graph.strays import Strays, reading_pairs, strays_among
 from graphnn.graph.structured import Structured
+from graphnn.runtime.modes import recent
 
 AXES_OF_MODE = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 COPYING_MODES = ("nearest", "nearest-exact", "nails")
@@ -23,15 +26,31 @@ def _blocks(fine: int, coarse: int, device: torch.device) -> tuple[Tensor, Tenso
     return positions * fine // coarse + torch.arange(longest, device=device), stops
 
 
-def _resized(grid: Grid, size: Size) -> Grid:
+def _overlapped(old: Size, new: Size, device: torch.device, axis: int) -> Tensor:
+    """[new length, n]: the old positions that each new one overlaps."""
+    taps, stops = _blocks(old[axis], new[axis], device)
+    return taps.minimum(stops - 1)
+
+
+def _resized(grid: Grid, size: Size, rule: "Scaling | None" = None) -> Grid:
     """The grid of `size` that `grid` came from, or else the sites that overlap a present one."""
-
-    def blocks(axis: int) -> Tensor:
-        taps, stops = _blocks(grid.size[axis], size[axis], grid.device)
-        return taps.minimum(stops - 1)
-
+    strays = _strays(rule, grid.size, size, grid.wrap) if rule and grid.is_masked else ()
+    finer = grid.finer(size)
+    if finer is not None and not (finer is grid and strays):
+        return finer
+    blocks = partial(_overlapped, grid.size, size, grid.device)
     is_coarser = math.prod(size) < math.prod(grid.size)
-    return grid.finer(size) or grid.resampled("resized", size, blocks, is_coarser)
+    return grid.resampled(rule if strays else "resized", size, blocks, is_coarser, strays)
+
+
+@recent
+def _strays(rule: "Scaling", old: Size, new: Size, wrap: tuple[bool, ...]) -> Strays:
+    cpu = torch.device("cpu")
+    full = Interpolation(Grid(old, None, wrap, cpu), Grid(new, None, wrap, cpu), rule)
+    return strays_among(
+        (_overlapped(old, new, cpu, axis), reading_pairs(full.taps(axis)), length)
+        for axis, length in enumerate(old)
+    )
 
 
 class Adaptive(Stencil):
@@ -141,7 +160,7 @@ def interpolation(
     if mode == "nails" and any(new % old for new, old in zip(size, grid.size, strict=True)):
         raise ValueError(f"a bed of nails needs a whole multiple of {grid.size}, not {size}")
     rule = Scaling(mode, None if recompute_scale_factor else scale, bool(align_corners))
-    return Interpolation(grid, _resized(grid, size), rule)
+    return Interpolation(grid, _resized(grid, size, rule), rule)
 
 
 class Unpooling(Structured):
@@ -186,4 +205,4 @@ def unpooling(
         )
         if not fits:
             raise ValueError(f"output_size {output_size} must be within a stride of {usual}")
-    return Unpooling(grid, refined(grid, rule, size), rule, indices)
+    return Unpooling(grid, refined(grid, rule, size, fills_windows=True), rule, indices)

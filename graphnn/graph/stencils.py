@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Hashable
+from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import torch
@@ -9,9 +11,12 @@ from torch import Tensor
 
 from graphnn.graph.graph import Graph
 from graphnn.graph.grid import Grid, PerAxis, Size, per_axis
+from graphnn.graph.strays import Strays, reading_pairs, strays_among
 from graphnn.graph.structured import Structured
+from graphnn.runtime.modes import recent
 
 PADDING_MODES = ("zeros", "circular", "reflect", "replicate")
+_CPU = torch.device("cpu")
 
 
 class Stencil(Structured):
@@ -100,11 +105,19 @@ class Sliding(NamedTuple):
     def span(self, axis: int) -> int:
         return self.dilation[axis] * (self.kernel_size[axis] - 1) + 1
 
-    def offset(self, axis: int, fine: int, coarse: int) -> int:
-        """Where the block of coarse position 0 begins: at 0 unless the padding moves the edge."""
+    def lead(self, axis: int) -> int:
+        """By how much a block precedes the centre of a window with "same" padding; or else 0."""
+        is_same = self.span(axis) == 2 * self.before[axis] + 1
+        return (self.stride[axis] - 1) // 2 if is_same else 0
+
+    def offsets(self, fine: Size, coarse: Size) -> Size:
+        """Where the block of coarse position 0 begins."""
+        return tuple(self._offset(axis, n, coarse[axis]) for axis, n in enumerate(fine))
+
+    def _offset(self, axis: int, fine: int, coarse: int) -> int:
         stride = self.stride[axis]
         if coarse in (fine // stride, -(-fine // stride)):
-            return 0
+            return -self.lead(axis)
         return max(self.span(axis) - stride, 0) // 2 - self.before[axis]
 
 
@@ -179,18 +192,57 @@ def sliding(
 
 
 def window(grid: Grid, *arguments: Any) -> Window:
-    """`Grid.window`. A coarse site is present if any site in its block of `stride` is."""
+    """`Grid.window`. A coarse site is present if any site in its block of `stride` is.
+
+    A site that its block's window does not read belongs to the nearest one that does, as well.
+    """
     rule = sliding(len(grid.size), *arguments)
     size = tuple(_coarse_length(grid, rule, axis) for axis in range(len(grid.size)))
-    if size == grid.size and set(rule.stride) == {1}:
+    strays = _strays(rule, grid.size, size, grid.wrap, False) if grid.is_masked else ()
+    if size == grid.size and set(rule.stride) == {1} and not strays:
         return Window(grid, grid, rule)
-    offsets = tuple(rule.offset(axis, grid.size[axis], n) for axis, n in enumerate(size))
+    blocks = partial(_coarse_blocks, rule, grid, size)
+    leads = tuple(map(rule.lead, range(len(size))))
+    name = rule if strays else (rule.stride, rule.offsets(grid.size, size), leads)
+    return Window(grid, grid.resampled(name, size, blocks, True, strays), rule)
 
-    def blocks(axis: int) -> Tensor:
-        positions = torch.arange(size[axis] * rule.stride[axis], device=grid.device)
-        return positions.view(size[axis], -1) + offsets[axis]
 
-    return Window(grid, grid.resampled((rule.stride, offsets), size, blocks, True), rule)
+def _coarse_blocks(rule: Sliding, fine: Grid, coarse: Size, axis: int) -> Tensor:
+    """[coarse length, n]: the fine positions in each block."""
+    stride, lead = rule.stride[axis], rule.lead(axis)
+    starts = torch.arange(coarse[axis], device=fine.device).unsqueeze(1) * stride
+    steps = torch.arange(stride + lead, device=fine.device)
+    blocks = starts + steps.clamp(max=stride - 1)
+    if not fine.wrap[axis]:  # the last block also takes what the lead leaves over
+        blocks[-1] = starts[-1] + steps
+    blocks += rule.offsets(fine.size, coarse)[axis]
+    return blocks % fine.size[axis] if lead and fine.wrap[axis] else blocks
+
+
+def _fine_blocks(
+    rule: Sliding, fine: Size, coarse: Size, device: torch.device, axis: int
+) -> Tensor:
+    """[fine length, 1]: the block that each fine position is in."""
+    positions = torch.arange(fine[axis], device=device).unsqueeze(1)
+    return (positions - rule.offsets(fine, coarse)[axis]) // rule.stride[axis]
+
+
+@recent
+def _strays(
+    rule: Sliding, fine: Size, coarse: Size, wrap: tuple[bool, ...], is_transposed: bool
+) -> Strays:
+    def along(axis: int, pairs: Tensor) -> tuple[Tensor, Tensor, int]:
+        if is_transposed:
+            return _fine_blocks(rule, fine, coarse, _CPU, axis), pairs.flip(0), coarse[axis]
+        return _coarse_blocks(rule, Grid(fine, None, wrap, _CPU), coarse, axis), pairs, fine[axis]
+
+    return strays_among(starmap(along, enumerate(_reads(rule, fine, coarse, wrap))))
+
+
+def _reads(rule: Sliding, fine: Size, coarse: Size, wrap: tuple[bool, ...]) -> list[Tensor]:
+    """For each axis, [2, n]: each coarse position, and each fine one in its window."""
+    full = Window(Grid(fine, None, wrap, _CPU), Grid(coarse, None, wrap, _CPU), rule)
+    return [reading_pairs(full.taps(axis)) for axis in range(len(fine))]
 
 
 def pooling_window(grid: Grid, *arguments: Any) -> Window:
@@ -225,16 +277,24 @@ def fine_size(size: Size, rule: Sliding, extra: Size) -> Size:
     )
 
 
-def refined(grid: Grid, rule: Sliding, size: Size) -> Grid:
-    """The grid of `size` that `grid` was coarsened from, or else all its sites' blocks."""
+def refined(grid: Grid, rule: Sliding, size: Size, fills_windows: bool = False) -> Grid:
+    """The grid of `size` that `grid` was coarsened from, or else all its sites' blocks.
+
+    Args:
+        fills_windows: whether the rest of each site's window is present too.
+    """
     size = per_axis(size, len(grid.size), "the size of the output")
-    offsets = tuple(rule.offset(axis, n, grid.size[axis]) for axis, n in enumerate(size))
-
-    def blocks(axis: int) -> Tensor:
-        positions = torch.arange(size[axis], device=grid.device).unsqueeze(1)
-        return (positions - offsets[axis]) // rule.stride[axis]
-
-    return grid.finer(size) or grid.resampled(("up", rule.stride, offsets), size, blocks, False)
+    finer = grid.finer(size)
+    if finer is not None and (finer is not grid or not grid.is_masked):
+        return finer
+    strays = _strays(rule, size, grid.size, grid.wrap, True) if grid.is_masked else ()
+    if finer is grid and set(rule.stride) == {1} and not strays:
+        return grid
+    if fills_windows and grid.is_masked:
+        strays = tuple(pairs.flip(0) for pairs in _reads(rule, size, grid.size, grid.wrap))
+    blocks = partial(_fine_blocks, rule, size, grid.size, grid.device)
+    name = (rule, fills_windows) if strays else (rule.stride, rule.offsets(size, grid.size))
+    return grid.resampled(("up", name), size, blocks, False, strays)
 
 
 def transposed_window(

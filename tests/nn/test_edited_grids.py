@@ -2,14 +2,13 @@
 
 import copy
 import gc
+import math
 import pickle
 import weakref
 
 import pytest
 import torch
 from helpers import assert_same, leaf
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
@@ -240,13 +239,17 @@ def test_no_sites_and_no_samples(backend):
         assert net(x[:0]).shape == (0, 3)
 
 
-@given(st.integers(3, 12), st.integers(1, 3), st.lists(st.sampled_from([1, 3, 5, 7]), min_size=2))
-@settings(max_examples=30)
-def test_output_sites_depend_on_the_stride_alone(length, stride, kernels):
-    grid = gnn.Grid(length, torch.rand(length) < 0.3)
-    targets = [grid.window(k, stride, k // 2).target for k in kernels]
-    assert all(target is targets[0] for target in targets)
-    assert targets[0].mask.tolist() == [bool(block.any()) for block in grid.mask.split(stride)]
+@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize("stride", [1, 2, 3, 4, 5])
+def test_output_sites_depend_on_the_stride_alone(stride, wrap):
+    for length in range(3, 13):
+        grid = gnn.Grid(length, torch.eye(length, dtype=torch.bool), wrap)
+        targets = [grid.window(k, stride, k // 2).target for k in (1, 3, 5, 7)]
+        assert all(target is targets[0] for target in targets)
+        if not wrap:
+            distance = (torch.arange(length).unsqueeze(1) - torch.arange(0, length, stride)).abs()
+            nearest = functional.one_hot(distance.argmin(1), distance.shape[1])
+            assert torch.equal(targets[0].mask, nearest.bool())
 
 
 def test_convolution_on_any_graph_with_relations(route):
@@ -337,3 +340,55 @@ def test_grids_are_freed_at_once_and_copy_whole(mask):
         assert [ref() for ref in held] == [None] * 3
     finally:
         gc.enable()
+
+
+def test_the_last_site_of_an_unpadded_window_is_not_lost():
+    signal = gnn.Grid(8, torch.arange(8) == 6).signal(torch.full((1, 1, 8), 5.0))
+    out = gnn.nn.MaxPool1d(3, 2)(signal)
+    assert (out.grid.mask.tolist(), out.dense().tolist()) == ([False, False, True], [[[0, 0, 5]]])
+
+
+def summing(dims, kernel, stride, padding, dilation):
+    """Layers that give a positive number wherever they read one."""
+    weight = torch.ones(1, 1, *[kernel] * dims)
+    conv, transposed, largest, mean = (
+        getattr(functional, f"{name}{dims}d")
+        for name in ("conv", "conv_transpose", "max_pool", "avg_pool")
+    )
+    return [
+        lambda x: conv(x, weight, None, stride, padding, dilation),
+        lambda x: transposed(x, weight, None, stride, padding, dilation=dilation),
+        lambda x: largest(x, kernel, stride, padding, dilation),
+        lambda x: largest(x, kernel, stride, padding, dilation, ceil_mode=True),
+        lambda x: mean(x, kernel, stride, padding, ceil_mode=True),
+        lambda x: functional.interpolate(x, scale_factor=kernel * stride / 7.3),
+    ]
+
+
+@pytest.mark.parametrize(("size", "wrap"), [((8,), False), ((7, 10), False), ((7, 7, 7), True)])
+@pytest.mark.parametrize(
+    "window", [(3, 2, 0, 1), (3, 1, 0, 1), (2, 1, 1, 2), (2, 2, 0, 3), (3, 3, 1, 1), (4, 3, 1, 2)]
+)
+def test_a_site_that_a_window_covers_reaches_some_output(size, wrap, window):
+    lone_sites = torch.eye(math.prod(size)).view(-1, 1, *size)  # a sample for each
+    masked = gnn.Grid(size, lone_sites[:, 0].bool(), wrap).signal(lone_sites)
+    for layer in summing(len(size), *window):
+        full = (
+            layer(gnn.Grid(size, wrap=True).signal(lone_sites)).dense()
+            if wrap
+            else layer(lone_sites)
+        )
+        out = layer(masked)
+        is_present = out.grid.mask.unsqueeze(1)
+        torch.testing.assert_close(out.dense() > 0, (full > 0) & is_present)
+        assert torch.equal((out.dense() > 0).flatten(1).any(1), (full > 0).flatten(1).any(1))
+
+
+def test_unpooling_without_a_finer_grid_keeps_every_number():
+    values, places = functional.max_pool1d(
+        torch.arange(9.0).view(1, 1, 9), 3, 2, return_indices=True
+    )
+    mask = torch.tensor([True, False, True, False])
+    grid = gnn.Grid(4, mask)
+    out = gnn.nn.MaxUnpool1d(3, 2)(grid.signal(values), grid.signal(places))
+    assert torch.equal(out.dense(), functional.max_unpool1d(values * mask, places, 3, 2))

@@ -8,6 +8,7 @@ import torch
 from helpers import labelled_graph, random_edges
 from torch.export import Dim
 from torch.testing import assert_close
+from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
@@ -123,3 +124,37 @@ def test_a_missing_extra_is_named(monkeypatch, module, extra, use):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=rf'pip install ".\[{extra}\]"'):
         use()
+
+
+class Sums(torch.nn.Module):
+    def forward(self, x, edge_index):
+        return gnn.propagate(edge_index, src=x)
+
+
+class Swept(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = gnn.nn.GRU(3, 2)
+
+    def forward(self, x, edge_index):
+        return self.layer(x, graph=edge_index)[0]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: gnn.nn.GCNConv(3, 2),
+        lambda: gnn.models.GAT(3, 4, 2),
+        lambda: gnn.nn.EdgeConv(torch.nn.Linear(6, 2)),
+        lambda: gnn.lift(pyg.GraphSAGE(3, 4, 2)),
+        Sums,
+        Swept,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_torchscript_points_to_export(build):
+    example = torch.randn(4, 3), torch.tensor([[0, 1, 2], [1, 2, 3]])
+    with pytest.raises(RuntimeError, match=r"torch\.export"):
+        torch.jit.trace(build(), example)
+    with pytest.raises(RuntimeError, match=r"torch\.export"):
+        torch.jit.script(build())

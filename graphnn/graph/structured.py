@@ -10,6 +10,7 @@ from graphnn.graph.checks import MAX_SIZE, as_count, as_ids
 from graphnn.graph.graph import Graph, Key
 from graphnn.runtime.memory import total_memory
 from graphnn.runtime.modes import is_tracing
+from graphnn.runtime.torchscript import refuse_jit_trace
 
 Device = torch.device | str | None
 BYTES_PER_EDGE = 48  # the most that listing an edge and sorting it both ways holds at once
@@ -169,6 +170,7 @@ def chain(num_nodes: int, device: Device = None) -> Graph:
 
 def tree(parents: Any) -> Graph:
     """An edge from each node `i` to `parents[i]`, which is -1 at a root. There may be several."""
+    refuse_jit_trace()
     parent = as_ids(parents, "parents").long()
     count, ids = parent.shape[0], parent.cpu().numpy()
     if (wrong := ((ids < -1) | (ids >= count)).nonzero()[0]).size:

@@ -11,6 +11,7 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.graph.lookup import from_key
 from graphnn.runtime.modes import has_memory, is_tracing, is_transforming
+from graphnn.runtime.torchscript import refuse_jit_trace
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -95,6 +96,7 @@ class Operator(ABC):
                     break
             else:
                 return self._launch(graph, arguments)
+        refuse_jit_trace()
         with torch._C._AutoDispatchBelowAutograd():
             return self._registered(*graph.key(), *arguments)
 

@@ -60,6 +60,7 @@ from graphnn.nn.transformer import (
 )
 from graphnn.nn.transformer_conv import TransformerConv
 from graphnn.nn.upsampling import Upsample
+from graphnn.runtime.torchscript import not_scriptable
 
 __all__ = [
     "APPNP",
@@ -128,3 +129,6 @@ __all__ = [
     "TransformerEncoderLayer",
     "Upsample",
 ]
+
+for _name in __all__:
+    not_scriptable(globals()[_name])

@@ -9,6 +9,7 @@ from graphnn.graph import Graph, as_graph
 from graphnn.nn.projection import glorot
 from graphnn.ops.checks import check_device, check_rows
 from graphnn.ops.sparse_features import Features, SparseFeatures, as_features
+from graphnn.runtime.torchscript import not_scriptable
 
 Channels = int | tuple[int, int]
 Nodes = Features | tuple[Features, Features | None]
@@ -16,6 +17,7 @@ Nodes = Features | tuple[Features, Features | None]
 Size = tuple[int, int] | None
 
 
+@not_scriptable
 class GraphLayer(torch.nn.Module):
     """A layer on the caller's graph. It keeps nothing between calls.
 

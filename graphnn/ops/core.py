@@ -20,8 +20,10 @@ from graphnn.ops.routing import WALK, chosen, note, use_kernels
 from graphnn.ops.rows import Message, as_written, on_rows, steps_on, traced
 from graphnn.ops.signal import Signal
 from graphnn.runtime.modes import uncompiled
+from graphnn.runtime.torchscript import not_scriptable
 
 
+@not_scriptable
 def propagate(
     graph: Graph | Tensor,
     message: Message = messages.copy,
@@ -144,6 +146,7 @@ def _on_pairs(
     return values.clone() if plus is None else fused.add(graph, values, plus)
 
 
+@not_scriptable
 def map_edges(
     graph: Graph | Tensor,
     message: Message,
@@ -166,6 +169,7 @@ def map_edges(
     return as_written(steps, message, None, src, dst, edge) if out is None else out
 
 
+@not_scriptable
 def edge_softmax(graph: Graph | Tensor, scores: Tensor, dropout: float = 0.0) -> Tensor:
     """The weights of the softmax reduction: [E, ...] -> [E, ...], summing to 1 at each target.
 
@@ -176,6 +180,7 @@ def edge_softmax(graph: Graph | Tensor, scores: Tensor, dropout: float = 0.0) ->
     return softmax_weights(steps, Softmax(dropout), scores).to(scores.dtype)
 
 
+@not_scriptable
 def readout(graph: Graph, x: Tensor, reduce: str = "sum") -> Tensor:
     """Reduce the nodes of each graph in a batch: [num_nodes, ...] -> [num_graphs, ...].
 

@@ -15,6 +15,7 @@ from graphnn.ops.dropout import dropout
 from graphnn.ops.routing import chosen, note, observing
 from graphnn.ops.sweeping import in_order, sweep_in_order
 from graphnn.runtime.modes import uncompiled
+from graphnn.runtime.torchscript import refuse_jit_trace
 
 
 class Stack(NamedTuple):
@@ -80,6 +81,7 @@ def _fused(
 
 @uncompiled
 def _swept(dag: Graph, stack: Stack, x: Tensor, initial: State | None) -> tuple[Tensor, State]:
+    refuse_jit_trace()
     schedule(dag)  # a cycle is named before anything that follows from it
     starts, ends, start_parts, end_parts = extremes(dag)
     directions, batch = 1 + stack.bidirectional, x.shape[1:-1]

@@ -13,10 +13,12 @@ from graphnn.ops.core import propagate
 from graphnn.ops.layouts import each
 from graphnn.ops.routing import note, observing
 from graphnn.runtime.modes import uncompiled
+from graphnn.runtime.torchscript import not_scriptable, refuse_jit_trace
 
 Step = Callable[[Graph, Any, Any], Any]
 
 
+@not_scriptable
 @uncompiled
 def sweep(dag: Graph | Tensor, step: Step, inputs: Operand, initial: Operand = None) -> Any:
     """state[i] = step of inputs[i] and of the states of the nodes with an edge into i
@@ -36,6 +38,7 @@ def sweep(dag: Graph | Tensor, step: Step, inputs: Operand, initial: Operand = N
     Returns:
         The states, with a row for each node.
     """
+    refuse_jit_trace()
     dag = as_graph(dag, count_rows(inputs))
     check_rows(dag, inputs, "inputs", dag.num_dst, "nodes")
     note(dag, step, None, "sweep")

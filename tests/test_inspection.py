@@ -99,6 +99,17 @@ def test_receptive_field_of_other_architectures():
     assert reached(classifier, steps, 2) == [0, 2]
 
 
+def test_receptive_field_follows_masks_for_each_sample_and_head():
+    encoder, steps = gnn.nn.TransformerEncoderLayer(4, 2, batch_first=True), torch.randn(2, 6, 4)
+    padding = torch.arange(6) >= torch.tensor([[2], [4]])
+    assert reached(encoder, steps, 0, src_key_padding_mask=padding) == [0, 1, 2, 3]
+    behind = torch.arange(6).unsqueeze(1) - torch.arange(6)
+    by_head = torch.stack([behind != 0, behind != 2]).repeat(2, 1, 1)
+    assert reached(encoder, steps, 3, by_head) == [1, 3]
+    attention = gnn.nn.MultiheadAttention(4, 2, batch_first=True)
+    assert reached(lambda x: attention(x, x, x, padding[0]), steps[0], 5) == [0, 1, 5]
+
+
 def test_receptive_field_refuses_what_it_cannot_follow():
     x = torch.randn(1, 1, 4, 4)
     with pytest.raises(ValueError, match="hides its graph"):

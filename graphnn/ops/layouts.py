@@ -13,6 +13,7 @@ from graphnn.kernels.sites.op import to_planes, to_rows
 from graphnn.ops.checks import Operand
 from graphnn.ops.edge_data import EdgeData, Matrix
 from graphnn.ops.messages import MaskedAttention
+from graphnn.ops.routing import WALK, chosen
 from graphnn.ops.signal import Signal
 from graphnn.runtime.memory import reshaped
 from graphnn.runtime.modes import is_plain_eager
@@ -65,6 +66,9 @@ def listed(graph: Graph, message: Any, src: Any, edge: EdgeData) -> tuple[Graph,
 
 def without_masked_edges(graph: Graph, mask: Tensor) -> Graph:
     """`graph` less the edges where `mask` [num_dst, num_src] is -inf, if it has that shape."""
+    if chosen() == WALK and Matrix(mask).fits(graph):  # there a weight of zero is still an edge
+        most_open = mask.reshape(-1, *mask.shape[-2:]).amax(0)
+        mask = most_open.expand(graph.num_dst, -1)
     if mask.shape != (graph.num_dst, graph.num_src) or not is_plain_eager():
         return graph
     if isinstance(graph, Band) and graph.is_complete:

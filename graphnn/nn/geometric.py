@@ -16,8 +16,8 @@ from graphnn.ops.checks import check_rows
 class CFConv(GraphLayer):
     """x'_i = b + W_2 sum over e = (j, i) of W_1 x_j * nn(z_e) * (cos(pi d_e / cutoff) + 1) / 2
 
-    SchNet's continuous-filter convolution (Schütt et al., 2017). The edge weight d is a distance
-    of at most `cutoff`, and z is its expansion in some basis.
+    SchNet's continuous-filter convolution (Schütt et al., 2017). The edge weight d is a distance,
+    and z is its expansion in some basis. An edge longer than `cutoff` sends zeros.
 
     Shapes: x [N, in_channels]; edge_weight [E]; edge_attr [E, what `nn` maps to num_filters]
     -> [N, out_channels].
@@ -47,7 +47,8 @@ class CFConv(GraphLayer):
 
     def message(self, x_j: Tensor, x_i: None, edge: tuple[Tensor, Tensor]) -> Tensor:
         distance, z = edge
-        fade = 0.5 * (torch.cos(distance * (math.pi / self.cutoff)) + 1)
+        angle = distance.clamp(max=self.cutoff) * (math.pi / self.cutoff)
+        fade = 0.5 * (torch.cos(angle) + 1)
         return self.lin1(x_j) * self.nn(z) * fade.reshape(-1, 1)
 
 

@@ -91,3 +91,9 @@ def test_pnas_deviation_of_large_values(values, dtype, copies):
     found, exact = layer.to(dtype)(x, edges)[3, 1], x[:3].double().std(correction=0)
     torch.testing.assert_close(found, exact.to(dtype))
     torch.testing.assert_close(*(torch.autograd.grad(std, x) for std in (found, exact)))
+
+
+def test_schnet_sends_nothing_from_beyond_its_cutoff():
+    layer, edges = gnn.nn.CFConv(4, 3, 4, network(2, 4), 5.0), torch.tensor([[0, 1, 2], [1, 2, 0]])
+    out = layer(torch.randn(3, 4), edges, torch.tensor([5.1, 10.0, 4.0]), torch.randn(3, 2))
+    assert out.any(1).tolist() == [True, False, False]

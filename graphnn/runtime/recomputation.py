@@ -17,6 +17,8 @@ from torch._C import _autograd
 from torch.autograd.function import Function, FunctionCtx
 from torch.overrides import TorchFunctionMode
 
+from graphnn.runtime.modes import uncompiled
+
 Restore = Callable[[], AbstractContextManager[Any]]
 _APPLY = Function.apply.__func__.__code__  # type: ignore[attr-defined]
 
@@ -48,11 +50,13 @@ class CarriedMode(TorchFunctionMode):
         self.carrier = Carrier(type(self))
 
 
+@uncompiled
 def is_saving_by_hooks() -> bool:
     """Whether a checkpoint may be counting the saved tensors, which must not depend on history."""
     return _autograd._top_saved_tensors_default_hooks(True) is not None
 
 
+@uncompiled
 def _open_regions() -> list[Any]:
     """All that is running now and may run again. None stands for one that cannot be reached."""
     # Only inference mode and an autograd function's forward switch forward derivatives off.

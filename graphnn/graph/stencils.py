@@ -105,19 +105,14 @@ class Sliding(NamedTuple):
     def span(self, axis: int) -> int:
         return self.dilation[axis] * (self.kernel_size[axis] - 1) + 1
 
-    def lead(self, axis: int) -> int:
-        """By how much a block precedes the centre of a window with "same" padding; or else 0."""
-        is_same = self.span(axis) == 2 * self.before[axis] + 1
-        return (self.stride[axis] - 1) // 2 if is_same else 0
-
     def offsets(self, fine: Size, coarse: Size) -> Size:
-        """Where the block of coarse position 0 begins."""
+        """Where the block of coarse position 0 begins: at 0 unless the padding moves the edge."""
         return tuple(self._offset(axis, n, coarse[axis]) for axis, n in enumerate(fine))
 
     def _offset(self, axis: int, fine: int, coarse: int) -> int:
         stride = self.stride[axis]
         if coarse in (fine // stride, -(-fine // stride)):
-            return -self.lead(axis)
+            return 0
         return max(self.span(axis) - stride, 0) // 2 - self.before[axis]
 
 
@@ -201,22 +196,17 @@ def window(grid: Grid, *arguments: Any) -> Window:
     strays = _strays(rule, grid.size, size, grid.wrap, False) if grid.is_masked else ()
     if size == grid.size and set(rule.stride) == {1} and not strays:
         return Window(grid, grid, rule)
-    blocks = partial(_coarse_blocks, rule, grid, size)
-    leads = tuple(map(rule.lead, range(len(size))))
-    name = rule if strays else (rule.stride, rule.offsets(grid.size, size), leads)
+    blocks = partial(_coarse_blocks, rule, grid.size, size, grid.device)
+    name = rule if strays else (rule.stride, rule.offsets(grid.size, size))
     return Window(grid, grid.resampled(name, size, blocks, True, strays), rule)
 
 
-def _coarse_blocks(rule: Sliding, fine: Grid, coarse: Size, axis: int) -> Tensor:
-    """[coarse length, n]: the fine positions in each block."""
-    stride, lead = rule.stride[axis], rule.lead(axis)
-    starts = torch.arange(coarse[axis], device=fine.device).unsqueeze(1) * stride
-    steps = torch.arange(stride + lead, device=fine.device)
-    blocks = starts + steps.clamp(max=stride - 1)
-    if not fine.wrap[axis]:  # the last block also takes what the lead leaves over
-        blocks[-1] = starts[-1] + steps
-    blocks += rule.offsets(fine.size, coarse)[axis]
-    return blocks % fine.size[axis] if lead and fine.wrap[axis] else blocks
+def _coarse_blocks(
+    rule: Sliding, fine: Size, coarse: Size, device: torch.device, axis: int
+) -> Tensor:
+    """[coarse length, stride]: the fine positions in each block."""
+    positions = torch.arange(coarse[axis] * rule.stride[axis], device=device)
+    return positions.view(coarse[axis], -1) + rule.offsets(fine, coarse)[axis]
 
 
 def _fine_blocks(
@@ -234,7 +224,7 @@ def _strays(
     def along(axis: int, pairs: Tensor) -> tuple[Tensor, Tensor, int]:
         if is_transposed:
             return _fine_blocks(rule, fine, coarse, _CPU, axis), pairs.flip(0), coarse[axis]
-        return _coarse_blocks(rule, Grid(fine, None, wrap, _CPU), coarse, axis), pairs, fine[axis]
+        return _coarse_blocks(rule, fine, coarse, _CPU, axis), pairs, fine[axis]
 
     return strays_among(starmap(along, enumerate(_reads(rule, fine, coarse, wrap))))
 

@@ -98,14 +98,7 @@ def test_blocks_fit_together(nodes, edges, fanouts):
     assert torch.equal(graph.edge_index[:, ids], sample.nodes[subgraph.edge_index])
 
 
-@pytest.fixture(params=["auto", "sparse"])
-def with_and_without_kernels(request):
-    """By default, graphs as small as these run in plain torch."""
-    with gnn.backend(request.param):
-        yield
-
-
-@pytest.mark.usefixtures("with_and_without_kernels")
+@pytest.mark.usefixtures("default_and_kernels")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_full_fanout_gives_the_whole_graphs_result(name, monkeypatch):
     graph, model = gnn.Graph(random_edges(60, 60, 150), 60), MODELS[name]().double()
@@ -165,7 +158,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.usefixtures("with_and_without_kernels")
+@pytest.mark.usefixtures("default_and_kernels")
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers_take_a_block(name):
     graph = gnn.Graph(random_edges(30, 30, 90), 30, relations=torch.randint(4, (90,)))
@@ -194,7 +187,7 @@ def test_appnp_on_a_subgraph(hops, is_weighted):
     assert_close(out[:3], layer(x, graph, weight)[[3, 1, 3]])
 
 
-@pytest.mark.usefixtures("with_and_without_kernels")
+@pytest.mark.usefixtures("default_and_kernels")
 def test_sparse_features_on_a_block():
     graph, x = gnn.Graph(random_edges(30, 30, 90), 30), torch.randn(30, 9).relu()
     (sample,), layer = NeighborLoader(graph, [7, 0], [-1]), gnn.nn.SAGEConv(9, 2)
@@ -260,7 +253,7 @@ def test_hidden_edges_do_not_count_in_degrees(own_edges, route):
     assert_close(out, torch.tensor([[2.0], [2.0]]))
 
 
-@pytest.mark.usefixtures("with_and_without_kernels")
+@pytest.mark.usefixtures("default_and_kernels")
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_a_link_batch_gives_the_result_without_its_edges(name, is_weighted):

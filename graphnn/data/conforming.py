@@ -17,19 +17,44 @@ from graphnn.graph import Graph
 from graphnn.graph.pairing import is_symmetric, lacks_opposite
 
 
-def conformed(data: Any, task: Task) -> Any:
+def conformed(data: Any, task: Task, will_be_edited: bool = False) -> Any:
     """`data` as the description in `task` reads it. What the caller has edited stays as it is."""
-    if isinstance(data, Molecules) and task.schema.keeps_fragments is False:
-        return data.parents()
+    if isinstance(data, Molecules):
+        _check_same_columns(data.source, task)
+        return data.prepared(task.schema)
     if not isinstance(data, GraphData):
         return data
     _check_same_columns(data.source, task)
+    if task.schema.edited and data.source.witnesses and not will_be_edited:
+        _check_is_edited_too(data.schema.edited, task.schema.edited)
     if task.schema.edges is not None:
         data = _with_edges_as(data, task.schema.edges)
+    if will_be_edited and (replaced := task.schema.of_role("replaced")):
+        schema = task.schema.with_role("feature", [replace(c, role="feature") for c in replaced])
+        task = replace(task, schema=schema, num_features=len(schema.feature_names))
     if task.node_ids is None:
         return with_features_of(data, task)
     _check_are_known(data, task.node_ids)
+    if task.known_nodes is not None and task.known_nodes.is_another_graph(data):
+        warnings.warn(
+            "the model was fitted without features, and so knows nodes by id, or else by position. "
+            "Most of these have other neighbours than in training: are they the same nodes?",
+            stacklevel=2,
+        )
     return data
+
+
+def _check_is_edited_too(own: tuple[str, ...], usual: tuple[str, ...]) -> None:
+    if not own:
+        raise ValueError(
+            f"the model was fitted after {listed(usual)} had been changed in x; read this data "
+            "with read_graph(..., like=model), and change its x in the same way"
+        )
+    if own != usual and sorted(own) == sorted(usual):
+        warnings.warn(
+            f"x was made from the columns {listed(own)}, but in training from {listed(usual)}",
+            stacklevel=2,
+        )
 
 
 def _check_same_columns(source: Source, task: Task) -> None:
@@ -39,7 +64,12 @@ def _check_same_columns(source: Source, task: Task) -> None:
         raise ValueError(f"the model was fitted with {what}; read this data with like=model")
 
     usual, own = task.schema.edges, source.schema.edges
-    others = {name_key(column.name) for column in source.schema.columns if column.role != "id"}
+    others = {name_key(c.name) for c in source.schema.columns if c.role not in ("id", "structure")}
+    for column in task.schema.of_role("structure"):
+        if name_key(column.name) in others:
+            raise ValueError(
+                f"the model was fitted to the column {quoted(column.name)}; name it with smiles="
+            )
     for column in task.schema.of_role("id"):
         if name_key(column.name) in others:
             refuse(f"the ids in {quoted(column.name)}")

@@ -30,7 +30,7 @@ def write(
     kind: str,
     description: Any,
     tensors: Mapping[str, Tensor],
-    inputs: Iterable[Path] = (),
+    inputs: Iterable[Path | str] = (),
 ) -> None:
     """`inputs` are the files that the contents came from. Only one of this kind may be replaced."""
     from safetensors import SafetensorError
@@ -47,7 +47,7 @@ def write(
     text = json.dumps(description)
     metadata = {"graphnn": kind, "format_version": str(VERSION), "description": text}
     metadata |= {"header_checksum": checksum(text, _shapes(plain)), "checksum": checksum(plain)}
-    with replacing(path, [file for file in inputs if _kind_of(file) != kind]) as partial:
+    with replacing(path, () if kind_of(path) == kind else inputs) as partial:
         try:
             save_file(plain, partial, metadata)
         except SafetensorError as error:
@@ -101,9 +101,11 @@ def from_tensor(text: Tensor) -> Any:
     return json.loads(text.numpy().tobytes())
 
 
-def _kind_of(file: Path) -> str | None:
+def kind_of(path: PathLike) -> str | None:
     from safetensors import SafetensorError, safe_open
 
+    if not (file := Path(path).expanduser()).is_file():
+        return None
     try:
         with safe_open(file, "numpy") as opened:
             return (opened.metadata() or {}).get("graphnn")

@@ -1,12 +1,13 @@
 """Edges gain opposites, and whatever is known about each edge follows."""
 
+import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from graphnn.data.extras import edge_fields, rows_of
+from graphnn.data.extras import edge_fields, node_fields, rows_of
 from graphnn.graph import Graph
 from graphnn.graph.pairing import merging, undirected
 from graphnn.ops import messages, propagate
@@ -48,6 +49,14 @@ def with_opposites(data: "GraphData", is_chosen: Tensor) -> "GraphData":
 
 
 def _edge_data(data: "GraphData") -> dict[str, Any]:
+    if data.graph.num_edges == data.graph.num_dst:
+        names = set(node_fields(data.extras, data.graph)) - {"pos", "batch", "z"}
+        if unclear := sorted(name for name in names if "node" not in name):
+            warnings.warn(
+                f"with as many edges as nodes, {unclear} count as the nodes'; a field of the edges "
+                "needs 'edge' in its name",
+                stacklevel=4,
+            )
     own = {"edge_weight": data.edge_weight, "edge_attr": data.edge_attr}
     fields = own | {name: data.extras[name] for name in edge_fields(data.extras, data.graph)}
     return {name: values for name, values in fields.items() if values is not None}

@@ -12,9 +12,9 @@ from graphnn.data.directions import merged_both_ways
 from graphnn.data.schema.column import columns_named
 from graphnn.data.schema.description import EdgeSchema, Schema
 from graphnn.data.schema.kinds import kind_of
-from graphnn.data.schema.roles import MASKS
-from graphnn.data.schema.sheet import Sheet, array_labels
+from graphnn.data.schema.sheet import Sheet, array_labels, in_order_of
 from graphnn.data.schema.source import Source
+from graphnn.data.schema.split_columns import MASKS
 from graphnn.data.schema.targets import Labels, have_repeats
 from graphnn.graph import Graph, convert
 from graphnn.ops.checks import check_rows
@@ -76,13 +76,15 @@ class GraphData:
     @property
     def schema(self) -> Schema:
         """The description of the data, which printing it shows."""
-        schema = self.source.schema
+        schema = replace(self.source.schema, edited=self.source.edited_in(self))
         schema = schema.fitted_to_labels(self.y, self.target_names, self.class_names)
         names = self._current_names()
         if schema.feature_names == names:
             return schema
         x = self.x.detach().to_dense().reshape(-1, len(names)) if names else torch.zeros(0, 0)  # type: ignore[union-attr]
         means = x.mean(0, dtype=torch.float32).nan_to_num().tolist()
+        replaced = [] if names else schema.of_role("feature")
+        schema = schema.with_role("replaced", [replace(c, role="replaced") for c in replaced])
         return schema.with_role("feature", columns_named(names, means))
 
     @property
@@ -148,7 +150,13 @@ class GraphData:
             _tensor(_column(by_edge, "edge_attr", "edge"), "edge_attr"),
             node_ids=list(nodes),
             class_names=labels.class_names,
-            source=Source(Schema(edges=EdgeSchema(weight=weight_name))),
+            source=Source(
+                Schema(
+                    edges=EdgeSchema(
+                        "directed" if graph.is_directed() else "symmetric", weight=weight_name
+                    )
+                )
+            ),
             **masks,
         )
 
@@ -218,6 +226,7 @@ class GraphData:
         if not (_is_array(self.x) or _is_array(self.y)):
             return
         source, labels = self.source, Labels([], None)
+        self.y = in_order_of(self.x, self.y)
         if _is_array(self.y):
             labels = array_labels(self.y, self.target_names, self.class_names, None, of_nodes=True)
             self.y, self.class_names = labels.y, labels.class_names
@@ -226,12 +235,14 @@ class GraphData:
             sheet = Sheet.of(
                 self.x, "x", None if source.schema.feature_names else self.feature_names
             )
-            self.x = sheet.take_features(range(len(sheet.names)), {})
+            sheet.compare_with(labels)
+            is_table = any(isinstance(name, str) for name in getattr(self.x, "columns", ()))
+            self.x = sheet.take_features(None if is_table else range(len(sheet.names)), {})
             own = Source.of(sheet)
             source = replace(source, cells=own.cells, ids=None).described(
                 columns=own.schema.columns
             )
-            self.feature_names = source.schema.feature_names
+            self.feature_names, source = source.schema.feature_names, source.witnessing(self)
         if labels.columns:
             source = replace(source, schema=source.schema.with_role("target", labels.columns))
         self.source = source

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from graphnn.data.graph_data import GraphData
 from graphnn.data.schema.description import Schema
-from graphnn.data.schema.roles import MASKS
 from graphnn.data.schema.source import Source
+from graphnn.data.schema.split_columns import MASKS
 from graphnn.graph import Batch, batch
 from graphnn.graph.members import Members, Ranges
 

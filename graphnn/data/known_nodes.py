@@ -9,7 +9,9 @@ from numpy import ndarray
 from torch import Tensor
 
 from graphnn.data.graph_data import GraphData
-from graphnn.data.row_keys import content_keys, packed, unpacked
+from graphnn.data.row_keys import content_keys, packed, unique_or_zero, unpacked
+
+_FEWEST_KEPT = 0.25
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,7 +19,7 @@ class KnownNodes:
     """Another graph may use the same ids, so a node must also keep its features or a neighbour.
 
     Attributes:
-        features: a hash of each node's.
+        features: a hash of each node's, or 0 where others have the same.
         neighbours: the position of one for each node, or else the node's own.
     """
 
@@ -27,20 +29,34 @@ class KnownNodes:
 
     @staticmethod
     def of(data: GraphData) -> "KnownNodes":
-        neighbours = numpy.arange(data.graph.num_dst)
-        ends, others = _both_ways(data)
-        neighbours[ends[ends != others]] = others[ends != others]
-        return KnownNodes(plain_ids(data), packed(content_keys(data.x)), packed(neighbours))  # type: ignore[arg-type]
+        neighbours, edges = (
+            numpy.arange(data.graph.num_dst),
+            data.graph.endpoints().numpy(force=True),
+        )
+        sources, targets = edges[:, edges[0] != edges[1]]
+        neighbours[sources], neighbours[targets] = targets, sources
+        features = numpy.zeros(0) if data.x is None else unique_or_zero(content_keys(data.x))
+        return KnownNodes(plain_ids(data), packed(features), packed(neighbours))
 
     def positions_in(self, data: GraphData) -> Tensor:
         """[nodes]: where each node of `data` stands in `ids`, or -1."""
         found = positions_among(self.ids, data).numpy()
         is_same = unpacked(self.features)[found] == content_keys(data.x)  # type: ignore[arg-type]
         if not is_same.all():
-            ends, others = _both_ways(data)
-            expected = unpacked(self.neighbours).astype(numpy.int64)[found]
-            is_same[ends[(expected[ends] == found[others]) & (ends != others)]] = True
+            is_same |= self._keep_their_neighbour(found, data)
         return torch.from_numpy(numpy.where(is_same, found, -1))
+
+    def is_another_graph(self, data: GraphData) -> bool:
+        found = positions_among(self.ids, data).numpy()
+        return bool(self._keep_their_neighbour(found, data)[found >= 0].mean() < _FEWEST_KEPT)
+
+    def _keep_their_neighbour(self, found: ndarray, data: GraphData) -> ndarray:
+        """bool [nodes]. A node that had none has lost none."""
+        expected = unpacked(self.neighbours).astype(numpy.int64)[found]
+        is_kept, edges = expected == found, data.graph.endpoints().numpy(force=True)
+        for ends, others in (edges, edges[::-1]):
+            is_kept[ends[expected[ends] == found[others]]] = True
+        return is_kept
 
 
 def positions_among(ids: list[Any], data: GraphData) -> Tensor:

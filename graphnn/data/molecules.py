@@ -1,5 +1,6 @@
 """Molecules as graphs of atoms and bonds."""
 
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from copy import copy
@@ -13,13 +14,12 @@ from torch import Tensor
 
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.schema.description import Schema
-from graphnn.data.schema.sheet import array_labels
+from graphnn.data.schema.sheet import array_labels, in_order_of
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.spelling import quoted
 from graphnn.data.schema.targets import Labels
 from graphnn.data.splits import FRACTIONS, Fractions, Split, group_split
-from graphnn.graph import Batch, Graph
-from graphnn.graph.members import Members
+from graphnn.graph import Batch, Graph, batch
 from graphnn.runtime.extras import require_extra
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _PIECE = 1_024
 _PARALLEL_FROM = 4 * _PIECE  # starting the workers takes as long as two pieces
 _NAMED_IN_WARNING = 5
+_DEUTERIUM = re.compile(r"\[[23]H]")
 
 
 class Molecules(GraphSet):
@@ -56,7 +57,9 @@ class Molecules(GraphSet):
     ) -> None:
         labels = Labels([], None)
         if y is not None:
-            labels = array_labels(y, target_names, class_names, classes, of_nodes=False)
+            labels = array_labels(
+                in_order_of(smiles, y), target_names, class_names, classes, of_nodes=False
+            )
         self.featurisation, self.table = featuriser().VERSION, table
         self.smiles = [*map(as_smiles, [smiles] if isinstance(smiles, str) else smiles)]
         graph, atoms, bonds = _featurise(self.smiles)
@@ -74,30 +77,47 @@ class Molecules(GraphSet):
 
     @property
     def schema(self) -> Schema:
-        return replace(super().schema, keeps_fragments=any(map(_has_fragments, self.smiles)))
-
-    def parents(self) -> Self:
-        """Each salt or solvate as its parent molecule. `smiles` and `table` stay as they are."""
-        from graphnn.data.parents import parent_of
-
-        found = {text: parent_of(text) for text in set(self.smiles) if _has_fragments(text)}
-        if not found:
-            return self
-        if guessed := [text for text, parent in found.items() if parent.is_guessed]:
-            warnings.warn(
-                f"{len(guessed)} mixture(s), such as {quoted(min(guessed))}, count as their "
-                "largest molecule, because the training data had no mixtures",
-                stacklevel=2,
-            )
-        graph, atoms, bonds = _featurise(
-            [found[s].smiles if s in found else s for s in self.smiles]
+        return replace(
+            super().schema,
+            keeps_fragments=any(map(_has_fragments, self.smiles)),
+            keeps_deuterium=any(map(_DEUTERIUM.search, self.smiles)),
         )
-        parents = copy(self)
-        parents._members, parents.stored = Members(graph), {"x": atoms, "edge_attr": bonds}
-        return parents
+
+    def prepared(self, schema: Schema, warns: bool = True) -> Self:
+        """Without the fragments and isotopes that `schema` does not keep, but with its `smiles`."""
+        smiles = self.smiles
+        if schema.keeps_deuterium is False:
+            smiles = [_DEUTERIUM.sub("[H]", text) for text in smiles]
+        if schema.keeps_fragments is False:
+            parents = _parents(smiles)
+            smiles = [parents[text].smiles if text in parents else text for text in smiles]
+            guessed = [text for text, parent in parents.items() if parent.is_guessed]
+            if guessed and warns:
+                warnings.warn(
+                    f"{len(guessed)} mixture(s), such as {quoted(min(guessed))}, count as their "
+                    "largest molecule, because the training data had no mixtures",
+                    stacklevel=2,
+                )
+        changed = [row for row, text in enumerate(smiles) if text != self.smiles[row]]
+        if not changed:
+            return self
+        graph, atoms, bonds = _featurise([smiles[row] for row in changed])
+        rows = numpy.arange(len(self))
+        rows[changed] = len(self) + numpy.arange(len(changed))
+        both = GraphSet(
+            Batch(
+                batch([self.graph, graph]),
+                torch.cat([g.membership().in_degree() for g in (self.graph, graph)]),
+            ),
+            torch.cat([self.stored["x"], atoms]),
+            edge_attr=torch.cat([self.stored["edge_attr"], bonds]),
+        )[rows]
+        prepared = copy(self)
+        prepared._members, prepared.stored = both._members, both.stored
+        return prepared
 
     def random_split(self, fractions: Fractions = FRACTIONS, seed: int = 0) -> Split:
-        """The valid rows, split at random. Repeats of a molecule stay in one part."""
+        """The valid rows, split at random. Repeats and salts of a molecule stay in one part."""
         return self._split(False, fractions, seed)
 
     def scaffold_split(self, fractions: Fractions = FRACTIONS, seed: int = 0) -> Split:
@@ -105,11 +125,13 @@ class Molecules(GraphSet):
         return self._split(True, fractions, seed)
 
     def groups(self, by_scaffold: bool) -> list[str]:
-        """For each valid row, its scaffold or else its canonical SMILES."""
+        """For each valid row, its scaffold or else the canonical SMILES of its parent."""
         from rdkit import Chem, rdBase
         from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
-        mols = map(featuriser().parse, compress(self.smiles, self.is_valid.tolist()))
+        smiles = [*compress(self.smiles, self.is_valid.tolist())]
+        parents = {} if by_scaffold else _parents(smiles)
+        mols = (featuriser().parse(parents[s].smiles if s in parents else s) for s in smiles)
         with rdBase.BlockLogs():
             return [
                 MurckoScaffoldSmiles(mol=mol) if by_scaffold else Chem.MolToSmiles(mol)
@@ -166,6 +188,15 @@ def as_smiles(molecule: Any) -> str:
     if molecule is None or repr(molecule) in ("nan", "<NA>"):
         return ""
     raise TypeError(f"a molecule is SMILES text or an RDKit Mol, not {type(molecule).__name__}")
+
+
+def _parents(smiles: list[str]) -> dict[str, Any]:
+    """Those of the molecules that have several fragments."""
+    if not (salts := {text for text in smiles if _has_fragments(text)}):
+        return {}
+    from graphnn.data.parents import parent_of
+
+    return {text: parent_of(text) for text in salts}
 
 
 def _has_fragments(smiles: str) -> bool:

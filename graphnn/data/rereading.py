@@ -35,7 +35,8 @@ def with_features_of(data: GraphData, task: Task) -> GraphData:
         x = side_by_side([table.features(column) for column in matched]).to(data.graph.device)
         schema = source.schema.with_role("feature", wanted)
         source = replace(source, schema=schema)
-        return replace(data, x=x, feature_names=schema.feature_names, source=source)
+        data = replace(data, x=x, feature_names=schema.feature_names)
+        return replace(data, source=source.witnessing(data))
     if data.x is None and task.num_features:
         raise ValueError("the model was fitted to node features, but this graph has none")
     if data.num_features != task.num_features:
@@ -68,10 +69,13 @@ class _Table:
     def features(self, wanted: Column) -> ndarray:
         """[nodes, width]"""
         cells, own = _found(self.cells, wanted.name), _found(self.own, wanted.name)
-        if cells is not None and self._is_unedited(cells, own):
-            values = self._per_node(wanted.features(cells), wanted)
-        else:
-            values = self._from_x(wanted, own, is_edited=cells is not None or not self.was_read)
+        is_unedited = self._unedited_rows(cells, own)
+        values = (
+            self._per_node(wanted.features(cells), wanted) if is_unedited.any() else numpy.zeros(1)
+        )
+        if not is_unedited.any() or not is_unedited.all():
+            edited = self._from_x(wanted, own, is_plain=cells is None and self.was_read)
+            values = numpy.where(is_unedited[:, None], values, edited)
         if wanted.kind == "number" and any(wanted.scale) and len(values):
             typical = numpy.median(values)
             if abs(typical - wanted.fill[0]) > _FAR_OUT * wanted.scale[0]:
@@ -100,25 +104,26 @@ class _Table:
         fill = column.fill or values.mean(0)
         return numpy.vstack([values, fill])[self._rows]
 
-    def _is_unedited(self, cells: Cells, own: Column | None) -> bool:
+    def _unedited_rows(self, cells: Cells | None, own: Column | None) -> ndarray:
+        """bool [nodes]: where `x` still holds what these cells gave."""
+        nodes = self.data.graph.num_dst
+        if cells is None or (own is not None and not self.was_read):
+            return numpy.zeros(nodes, bool)
         if own is None:
-            return self.data.node_ids is not None or self.source.ids is None
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                expected = self._per_node(own.features(cells), own)
-        except ValueError:  # `own` describes a tensor that has taken the place of these cells
-            return False
+            return numpy.full(nodes, self.data.node_ids is not None or self.source.ids is None)
+        with warnings.catch_warnings(action="ignore"):
+            expected = self._per_node(own.features(cells), own)
         found = self._x[:, [self.places[name] for name in own.feature_names]]
-        return numpy.array_equal(found.astype(numpy.float32), expected.astype(numpy.float32))
+        return (found.astype(numpy.float32) == expected.astype(numpy.float32)).all(1)
 
-    def _from_x(self, wanted: Column, own: Column | None, is_edited: bool) -> ndarray:
+    def _from_x(self, wanted: Column, own: Column | None, is_plain: bool) -> ndarray:
         places = [_found(self.places, name) for name in wanted.feature_names]
         if own is not None and wanted.kind == own.kind == "category":
             new = set(map(folded, own.categories)) - set(map(folded, wanted.categories))
             wanted.warn_of_new(sorted(new), "the features")
             nothing = numpy.zeros(len(self._x))
             return numpy.stack([nothing if at is None else self._x[:, at] for at in places], axis=1)
-        if own is not None and own.kind in ("number", "flag") and not is_edited:
+        if own is not None and own.kind in ("number", "flag") and is_plain:
             return self._from_numbers(wanted, own)
         if None in places:
             missing = wanted.name if own is None else wanted.feature_names[places.index(None)]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
+from graphnn.graph.pairing import undirected
 
 _ROUNDS = 12
 _CHUNK_NUMBERS = 1 << 24
@@ -33,17 +34,27 @@ def content_keys(values: Tensor, rows: Tensor | None = None) -> ndarray:
     return numpy.concatenate(keys)
 
 
-def graph_keys(graphs: GraphSet) -> ndarray:
+def unique_or_zero(keys: ndarray) -> ndarray:
+    """What several rows share identifies none of them."""
+    _, groups, counts = numpy.unique(keys, return_inverse=True, return_counts=True)
+    return keys * (counts[groups] == 1)
+
+
+def graph_keys(graphs: GraphSet, is_rough: bool = False) -> ndarray:
     """uint64: Weisfeiler-Lehman hashes, which no numbering of a graph's nodes changes.
 
     Different graphs that share one count as the same, which can only make a test set smaller.
+    Rough ones overlook directions, loops, repeated edges and the edges' data.
     """
-    sources, targets = graphs.graph.endpoints().long().numpy()
+    edges = (undirected(graphs.graph) if is_rough else graphs.graph).endpoints().long().numpy()
+    sources, targets = edges[:, edges[0] != edges[1]] if is_rough else edges
     colours = numpy.ones(graphs.graph.num_nodes, numpy.uint64)
-    marks = numpy.ones(graphs.graph.num_edges, numpy.uint64)
+    marks = numpy.ones(len(sources), numpy.uint64)
     for name, values in (graphs.stored | _own_node_fields(graphs)).items():
-        total = marks if name in ("edge_attr", "edge_weight") else colours
-        total += _mixed(content_keys(values))
+        if name not in ("edge_attr", "edge_weight"):
+            colours += _mixed(content_keys(values))
+        elif not is_rough:
+            marks += _mixed(content_keys(values))
     for _ in range(_ROUNDS):
         heard = _summed(_mixed(colours[sources] + marks), targets, len(colours))
         colours = _mixed(_mixed(colours) + heard)
@@ -67,7 +78,7 @@ def _own_node_fields(graphs: GraphSet) -> dict[str, Tensor]:
     sizes = graphs.graph.membership().in_degree().tolist()
     return {
         name: torch.cat([own[name] for own in fields])
-        for name in sorted(fields[0].keys() - {"x", "y"})
+        for name in sorted(fields[0].keys() - {"x", "y", "edge_index", "edge_attr", "edge_weight"})
         if all(
             _fits(own.get(name), fields[0][name], size)
             for own, size in zip(fields, sizes, strict=True)

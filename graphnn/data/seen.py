@@ -10,38 +10,47 @@ from torch import Tensor
 
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
-from graphnn.data.row_keys import content_keys, graph_keys, name_keys, packed, unpacked
+from graphnn.data.molecules import Molecules
+from graphnn.data.row_keys import (
+    content_keys,
+    graph_keys,
+    name_keys,
+    packed,
+    unique_or_zero,
+    unpacked,
+)
+from graphnn.data.schema.description import Schema
 from graphnn.data.splits import Split
 
 TRAIN, VAL, TEST, NEW = range(4)
 
 
 class RowKeys:
-    """A graph is known by its contents. A node is known by its id, and by its features."""
+    """A node is known by its id and its features, a salt by its parent, a graph by its contents."""
 
     def __init__(self, data: GraphData | GraphSet, is_usable: Tensor) -> None:
         self.is_usable, rows = is_usable, is_usable.nonzero().squeeze(1)
         self.has_ids = isinstance(data, GraphSet) or data.node_ids is not None
         self.contents = None
-        if isinstance(data, GraphSet):
+        if isinstance(data, Molecules):
+            self.names = graph_keys(data.prepared(Schema(keeps_fragments=False), warns=False))[
+                rows.numpy()
+            ]
+        elif isinstance(data, GraphSet):
             self.names = graph_keys(data)[rows.numpy()]
-            return
-        self.names = name_keys(data, rows)
-        if data.x is not None:
-            self.contents = content_keys(data.x, rows)
+            self.contents = graph_keys(data, is_rough=True)[rows.numpy()]
+        else:
+            self.names = name_keys(data, rows)
+            self.contents = None if data.x is None else content_keys(data.x, rows)
 
     def of(self, split: Split) -> "Seen":
-        places, keys = self.is_usable.cumsum(0) - 1, []
-        if self.contents is not None:  # features that several nodes share identify none
-            _, groups, counts = numpy.unique(self.contents, return_inverse=True, return_counts=True)
-            is_unique = counts[groups] == 1
-        for rows in split:
-            own = places[rows].numpy()
-            found = [self.names[own]]
-            if self.contents is not None:
-                found.append(self.contents[own[is_unique[own]]])
-            keys.append(packed(numpy.sort(numpy.concatenate(found))))
-        return Seen(*keys)
+        keys = [self.names]
+        if self.contents is not None:  # copies of one row do not make its contents common
+            _, firsts, groups = numpy.unique(self.names, return_index=True, return_inverse=True)
+            keys.append(unique_or_zero(self.contents[firsts])[groups])
+        places = self.is_usable.cumsum(0) - 1
+        parts = (numpy.stack(keys)[:, places[rows].numpy()] for rows in split)
+        return Seen(*(packed(numpy.sort(part[part != 0])) for part in parts))
 
     def parts_in(self, seen: "Seen") -> Tensor:
         """[rows]: the first of TRAIN, VAL and TEST that each row has been in, or else NEW."""

@@ -50,6 +50,8 @@ class Task:
     """Those of an `IdNetwork`, where the features said too little."""
     paths: tuple[Path, ...] = field(default=(), compare=False, repr=False)
     """The files that the model came from, which nothing may replace. They are not saved."""
+    fingerprints: list[str] = field(default_factory=list, repr=False)
+    """Those of the training files, by which they are still known after loading."""
 
     @staticmethod
     def of(data: Data) -> "Task":
@@ -61,6 +63,7 @@ class Task:
                 raise ValueError(
                     f"the labels need two classes or more, all among {listed(class_names)}"
                 )
+        _check_labels_differ(y)
         columns = y.shape[1] if y.is_floating_point() else 0
         names = data.target_names or ([f"y{at}" for at in range(columns)] if columns > 1 else ["y"])
         if len(names) != max(columns, 1):
@@ -84,6 +87,10 @@ class Task:
         if data.x is None:
             return replace(task, num_features=len(y), node_ids=plain_ids(data))
         return replace(task, feature_names=task.schema.feature_names or None)
+
+    @property
+    def inputs(self) -> list[Path | str]:
+        return [*self.paths, *self.fingerprints]
 
     def scaled_to(self, y: Tensor) -> "Task":
         """With each measurement's mean and standard deviation in the training labels `y`."""
@@ -182,6 +189,17 @@ def _as_they_are(edges: EdgeSchema, data: GraphData) -> EdgeSchema:
     return replace(
         edges, weight=None if data.edge_weight is None else edges.weight or "edge_weight"
     )
+
+
+def _check_labels_differ(y: Tensor) -> None:
+    """A model that has seen one answer would score perfectly."""
+    columns = y.reshape(len(y), -1).T
+    found = [column[known].unique() for column, known in zip(columns, is_known(y).T, strict=True)]
+    if all(len(values) == 1 for values in found):
+        hint = "an empty cell" if y.is_floating_point() else "-1"
+        raise ValueError(
+            f"every label is {float(found[0][0]):g}; {hint} means that there is no label"
+        )
 
 
 def _are_class_numbers(y: Tensor) -> bool:

@@ -15,7 +15,7 @@ _SECONDS_TO_LOCK = 10
 
 
 @contextmanager
-def replacing(path: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+def replacing(path: PathLike, inputs: Iterable[Path | str] = ()) -> Iterator[Path]:
     """A new file, which takes the place of `path` only once it is whole and on the disk.
 
     It lies in a hidden folder of its own, with any scratch files of the library that writes it.
@@ -46,11 +46,23 @@ def replacing(path: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
         shutil.rmtree(workplace, ignore_errors=True)
 
 
-def check_is_no_input(target: Path, inputs: Iterable[Path]) -> None:
-    """By any path or link."""
-    for source in inputs:
-        if target.exists() and source.exists() and target.samefile(source):
-            raise ValueError(f"{target} is the input file {source.name}; write to another")
+def check_is_no_input(target: Path, inputs: Iterable[Path | str]) -> None:
+    """`inputs` are paths, which also stand for any link to their file, and fingerprints."""
+    for source in inputs if target.is_file() else ():
+        if isinstance(source, str):
+            is_same = source == fingerprint(target)
+        else:
+            is_same = source.exists() and target.samefile(source)
+        if is_same:
+            raise ValueError(f"{target} is the input file of this data or model; write to another")
+
+
+def fingerprint(file: Path) -> str:
+    """From its size and its start, so it says nothing about where the file lies."""
+    import xxhash
+
+    with file.open("rb") as stream:
+        return xxhash.xxh3_64_hexdigest(stream.read(1 << 20), seed=file.stat().st_size)
 
 
 def _clear_leftovers(folder: Path) -> None:

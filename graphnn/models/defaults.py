@@ -51,11 +51,14 @@ def _for_graphs(data: GraphSet, task: Task) -> Callable[[], Module]:
 
     def build() -> Module:
         model = GraphNetwork(
-            task.num_features, out_channels=task.num_outputs, edge_dim=data.num_edge_features,
+            task.num_features,
+            out_channels=task.num_outputs,
+            edge_dim=data.num_edge_features,
             typical_size=max(data.graph.num_nodes / len(data), 1),
-        )  # fmt: skip
-        model.scaling.load_state_dict(scaling)
-        model.edge_scaling.load_state_dict(edge_scaling)
+            has_outliers=scaling.has_outliers or edge_scaling.has_outliers,
+        )
+        model.scaling.load_state_dict(scaling.state_dict())
+        model.edge_scaling.load_state_dict(edge_scaling.state_dict())
         return model
 
     return build
@@ -75,11 +78,18 @@ def _for_nodes(data: GraphData, task: Task) -> Callable[[], Module]:
 
     def build() -> Module:
         members = [
-            NodeNetwork(task.num_features, 64, task.num_outputs, **dropouts, **way)
+            NodeNetwork(
+                task.num_features,
+                64,
+                task.num_outputs,
+                **dropouts,
+                **way,
+                has_outliers=scaling.has_outliers,
+            )
             for way in (ways if x is None else [*ways, {}])
         ]
         for member in members:
-            member.scaling.load_state_dict(scaling)
+            member.scaling.load_state_dict(scaling.state_dict())
         if x is not None:
             with torch.random.fork_rng(devices=[]):  # spares, which leave the others' weights alone
                 members += [IdNetwork(64, task.num_outputs, **way) for way in ways]
@@ -88,12 +98,12 @@ def _for_nodes(data: GraphData, task: Task) -> Callable[[], Module]:
     return build
 
 
-def _scaling(values: Tensor | None, channels: int, is_sparse: bool = False) -> dict[str, Tensor]:
-    """The state of a `Scaling` for these features, found once for all members."""
+def _scaling(values: Tensor | None, channels: int, is_sparse: bool = False) -> Scaling:
+    """For these features, found once for all members."""
     scaling = Scaling(channels)
     if values is not None:
         scaling.adapt(as_matrix(values), is_sparse)
-    return scaling.state_dict()
+    return scaling
 
 
 def _are_words(x: Tensor) -> bool:

@@ -21,20 +21,31 @@ class GraphNetwork(Model):
         n = norm(h);  h_i += relu(A n_i + B sum over edges e = (j, i) of m_e)
 
     The message m_e is relu(n_j + C z_e) in the first layer, if there are edge features, and
-    otherwise n_j. The readout's sum is divided by `typical_size`.
+    otherwise n_j. The readout's sum is divided by `typical_size`. `has_outliers` squeezes scaled
+    features that lie far out.
 
     Shapes: x [N, in_channels], edge_attr [E, edge_dim] -> [num_graphs, out_channels].
     """
 
     def __init__(
-        self, in_channels: int, hidden_channels: int = 96, num_layers: int = 4,
-        out_channels: int = 1, dropout: float = 0.0,
-        *, edge_dim: int = 0, typical_size: float = 25.0,
-    ) -> None:  # fmt: skip
+        self,
+        in_channels: int,
+        hidden_channels: int = 96,
+        num_layers: int = 4,
+        out_channels: int = 1,
+        dropout: float = 0.0,
+        *,
+        edge_dim: int = 0,
+        typical_size: float = 25.0,
+        has_outliers: bool = False,
+    ) -> None:
         super().__init__()
         width, self.typical_size = hidden_channels, typical_size
         self.supports_edge_attr = edge_dim > 0
-        self.scaling, self.edge_scaling = Scaling(in_channels), Scaling(edge_dim)
+        self.scaling, self.edge_scaling = (
+            Scaling(in_channels, has_outliers),
+            Scaling(edge_dim, has_outliers),
+        )
         self.embed = projection(in_channels, width)
         self.embed_edge = projection(edge_dim, width) if edge_dim else None
         self.steps = ModuleList(_Step(width, dropout) for _ in range(num_layers))

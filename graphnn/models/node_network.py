@@ -24,6 +24,7 @@ class NodeNetwork(Layered):
         spread: steps of `nn.APPNP` on the result, which suit graphs where they tend to agree.
         is_weighted: whether those take `edge_weight`.
         two_way: sends messages against the edges too. Blocks are taken as they are.
+        has_outliers: squeezes scaled features that lie far out.
 
     Shapes: x [N, in_channels], dense or sparse -> [N, out_channels].
     """
@@ -32,12 +33,13 @@ class NodeNetwork(Layered):
         self, in_channels: int, hidden_channels: int = 64, out_channels: int = 1,
         dropout: float = 0.5, *, hops: int = 0, spread: int = 0, is_weighted: bool = False,
         two_way: bool = False, input_dropout: float = 0.0,
+        has_outliers: bool = False,
     ) -> None:  # fmt: skip
         super().__init__()
         width, self.num_layers = hidden_channels, max(hops, 1)
         self.supports_edge_weight, self.two_way = is_weighted and spread > 0, two_way
         self.uses_edges = bool(hops or spread)
-        self.scaling = Scaling(in_channels)
+        self.scaling = Scaling(in_channels, has_outliers)
         self.input_dropout, self.dropout = Dropout(input_dropout), Dropout(dropout)
         self.embed, self.head = projection(in_channels, width), projection(width, out_channels)
         self.norms = ModuleList(LayerNorm(width) for _ in range(hops))

@@ -6,16 +6,24 @@ from torch import Tensor
 from graphnn.ops.sparse_features import Features, SparseFeatures
 
 _CHUNK_NUMBERS = 1 << 22
+_SAMPLED_ROWS = 20_000
+_SUSPECT = 6  # standard deviations from the mean
+_OUTLYING = 4  # times the deviation of all values but the outer 2% on either side
+_LINEAR_RANGE = 3
 
 
 class Scaling(torch.nn.Module):
-    """y = (x - centre) * factor for each column, which changes nothing until `adapt` is called."""
+    """y = (x - centre) * factor for each column, which changes nothing until `adapt` is called.
+
+    With outliers, y is then squeezed to L asinh(y / L), where L = 3.
+    """
 
     centre: Tensor
     factor: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, has_outliers: bool = False) -> None:
         super().__init__()
+        self.has_outliers = has_outliers
         self.register_buffer("centre", torch.zeros(channels))
         self.register_buffer("factor", torch.ones(channels))
 
@@ -40,6 +48,20 @@ class Scaling(torch.nn.Module):
             size = (squares / max(len(x), 1) - mean**2).clamp(min=0).sqrt()
             self.centre.copy_((origin + mean) * is_measured)
         self.factor.copy_(torch.where(is_measured & (size > 0), 1 / size, 1))
+        if not is_sparse and len(x):
+            self._discount_outliers(x, is_measured)
+
+    def _discount_outliers(self, x: Tensor, is_measured: Tensor) -> None:
+        """A few wild values, such as 9999 for "unknown", would squash all the others into one."""
+        ends = torch.stack(x.aminmax(dim=0)).cpu()
+        is_suspect = is_measured & (((ends - self.centre) * self.factor).abs().amax(0) > _SUSPECT)
+        for at in is_suspect.nonzero().flatten().tolist():
+            values = x[:: len(x) // _SAMPLED_ROWS + 1, at].double().sort().values
+            trimmed = len(values) // 50 + 1
+            usual = values[trimmed:-trimmed]
+            if 0 < usual.std() * _OUTLYING * self.factor[at] < 1:
+                self.centre[at], self.factor[at] = usual.mean(), 1 / usual.std()
+                self.has_outliers = True
 
     def forward(self, x: Features) -> Features:
         if x.shape[-1] != self.factor.shape[0]:
@@ -50,4 +72,5 @@ class Scaling(torch.nn.Module):
             if self.centre.any():
                 return self(x.to_dense())
             return SparseFeatures(x.graph, x.values * self.factor[x.graph.edge_index[0]])
-        return (x - self.centre) * self.factor
+        scaled = (x - self.centre) * self.factor
+        return _LINEAR_RANGE * (scaled / _LINEAR_RANGE).asinh() if self.has_outliers else scaled

@@ -1,6 +1,7 @@
 """The task of a model that is fitted again. Its weights keep their meaning."""
 
 import re
+import warnings
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -10,11 +11,10 @@ import torch
 from torch import Tensor
 
 from graphnn.data.conforming import conformed
-from graphnn.data.molecules import Molecules
 from graphnn.data.schema.cells import Cells, is_same_unit
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.kinds import kind_of
-from graphnn.data.schema.spelling import name_key
+from graphnn.data.schema.spelling import listed, name_key
 from graphnn.data.task import Data, Task, labels
 
 _IS_UNNAMED = re.compile(r"y\d*|column \d+").fullmatch
@@ -24,9 +24,7 @@ _SIMILAR = 10  # times the old scale
 def continued(earlier: Task, data: Data) -> tuple[Task, Data]:
     """`data` as the model reads it, with its labels in the order of the model's outputs."""
     if earlier.level != ("graph" if hasattr(data, "stored") else "node"):
-        return replace(Task.of(data), paths=earlier.paths), data
-    if isinstance(data, Molecules) and data.schema.keeps_fragments:
-        earlier = replace(earlier, schema=replace(earlier.schema, keeps_fragments=True))
+        return replace(Task.of(data), paths=earlier.paths, fingerprints=earlier.fingerprints), data
     data, targets = copy(conformed(data, earlier)), data.schema.of_role("target")
     if earlier.class_names:
         if _relabel_classes(earlier, data):
@@ -71,7 +69,17 @@ def _relabel_classes(earlier: Task, data: Any) -> bool:
     cells = _as_cells(data, y)
     places, new = column.classify(cells)
     if (places < 0).all() or (new and y.is_floating_point()):
+        name = (data.target_names or ["y"])[0]
+        if _IS_UNNAMED(name) or name_key(name) == name_key(earlier.target_names[0]):
+            raise ValueError(
+                f"the model has learned the classes {listed(names)}, not {listed(new)}; use those "
+                "names, or give the target another name"
+            )
         return False
+    if new:
+        warnings.warn(
+            f"{listed(new)} is a new class, for which the model needs an output", stacklevel=4
+        )
     places = replace(column, categories=(*names, *sorted(new))).classify(cells)[0]
     data.y, data.class_names = torch.from_numpy(places), names + sorted(new)
     return True

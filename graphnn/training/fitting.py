@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from graphnn.data.coercion import as_data
 from graphnn.data.extras import node_fields
 from graphnn.data.graph_data import GraphData
 from graphnn.data.inputs import check_finite
+from graphnn.data.known_nodes import KnownNodes
 from graphnn.data.readers.files import PathLike
 from graphnn.data.seen import TRAIN, RowKeys, Seen
 from graphnn.data.task import Data, Task, labels
+from graphnn.data.writing import fingerprint
 from graphnn.training import workers
 from graphnn.training.calling import Caller
 from graphnn.training.checkpoints import Checkpoint
@@ -74,12 +77,15 @@ def fit(
     y = labels(data).cpu()
     keys, seen = RowKeys(data, usable_rows(data, y)), _seen_by(model)
     earlier_parts = keys.parts_in(seen)
-    parts = workers.from_first(partition(data, y, split, seed, earlier_parts))
+    parts = workers.from_first(partition(data, y, split, seed, earlier_parts, keys))
     task = rescaled(task, earlier, y[parts[0]])
     task = replace(
         task,
         seen=Seen.union([seen, keys.of(parts)]),
         paths=(*task.paths, *data.source.paths),
+        fingerprints=sorted(
+            {*task.fingerprints, *map(fingerprint, filter(Path.is_file, data.source.paths))}
+        ),
     )
     given = {
         "epochs": epochs,
@@ -112,10 +118,11 @@ def fit(
 
 def _first_task(model: Module, data: Data) -> Task:
     task = Task.of(data)
-    if isinstance(data, GraphData) and data.x is None and Caller(model, task).reads(data.extras):
-        if node_fields(data.extras, data.graph):  # such as `pos`, which stand in for features
-            return replace(task, num_features=0, node_ids=None)
-    return task
+    if not isinstance(data, GraphData) or data.x is not None:
+        return task
+    if Caller(model, task).reads(data.extras) and node_fields(data.extras, data.graph):
+        return replace(task, num_features=0, node_ids=None)  # such as `pos`, in their place
+    return replace(task, known_nodes=KnownNodes.of(data))
 
 
 def _seen_by(model: Module) -> Seen:

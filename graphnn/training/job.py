@@ -87,7 +87,8 @@ class Job:
             repr((self.seed, self.fanouts, self.given)),
             getattr(data, "smiles", None),
             {"edges": data.graph.endpoints(), "y": self.y, "rows": torch.cat(parts)}
-            | measurements(data),
+            | measurements(data)
+            | self._own_fields(),
         )
         feeds = map(self._feed, self._members())
         return Run(
@@ -103,7 +104,8 @@ class Job:
                     member.start_at(self.task.prior(self.y[self.parts[0]]))
         self._adopt(self.task)
         self._train(self.model, type(self.model).__name__)
-        if not any(isinstance(m, IdNetwork) and m.num_nodes for m in _leaves(self.model)):
+        is_by_id = any(isinstance(m, IdNetwork) and m.num_nodes for m in _leaves(self.model))
+        if not is_by_id and self.task.node_ids is None:
             self._adopt(replace(self.task, known_nodes=None))
 
     def _train(self, model: Module, name: str, hopeless: float = math.inf) -> list[History]:
@@ -183,6 +185,21 @@ class Job:
         if not isinstance(self.data, GraphData):
             return None
         return workers.from_first(structure.hearsay(self.data, self.task, self.y, self.parts))
+
+    def _own_fields(self) -> dict[str, Tensor]:
+        """The user's own tensors, if the model reads them."""
+        data = self.data
+        items = (
+            [data.extras] if isinstance(data, GraphData) else [g.to_dict() for g in data.originals]
+        )
+        if not items or not any(self._feed(m).caller.reads(items[0]) for m in self._members()):
+            return {}
+        return {
+            f"{name} {at}": values
+            for at, item in enumerate(items)
+            for name, values in item.items()
+            if isinstance(values, Tensor)
+        }
 
     def _val_errors(self, member: Module) -> Tensor:
         rows = self.parts[1]

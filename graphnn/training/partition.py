@@ -9,8 +9,10 @@ import numpy
 import torch
 from torch import Tensor
 
+from graphnn.data.graph_set import GraphSet
 from graphnn.data.molecules import Molecules
-from graphnn.data.seen import NEW, TEST, TRAIN, VAL
+from graphnn.data.schema.split_columns import MASKS
+from graphnn.data.seen import NEW, TEST, TRAIN, VAL, RowKeys
 from graphnn.data.splits import FRACTIONS, Split, TooFewRowsError, random_split
 from graphnn.data.task import Data, is_known
 from graphnn.graph.sampling import node_list
@@ -24,19 +26,22 @@ def usable_rows(data: Data, y: Tensor) -> Tensor:
     return is_known(y).any(1) & getattr(data, "is_valid", True)
 
 
-def partition(data: Data, y: Tensor, split: Any, seed: int, earlier: Tensor) -> Split:
+def partition(
+    data: Data, y: Tensor, split: Any, seed: int, earlier: Tensor, keys: RowKeys
+) -> Split:
     """The usable rows of each part. `earlier` [rows] has the part of each in an earlier fit.
 
     A row that a model has learned from never gives it a score. A random split keeps rows in the
     parts that they had. A given one loses the held-out rows that are no longer fresh.
     """
     is_usable = usable_rows(data, y)
-    if split is None and data.train_mask is not None:
-        split = [_column(m, seed) for m in (data.train_mask, data.val_mask, data.test_mask)]
+    split = _own_split(data, seed) if split is None else split
     if not isinstance(split, str | None) and len(split) != 3:
         raise ValueError("split needs three parts: training, validation and test")
     if isinstance(split, str | None) or all(isinstance(part, int | float) for part in split):
         train, val, test = _continued(data, y, is_usable, split, seed, earlier)
+        if type(data) is GraphSet and (earlier == NEW).all():
+            train, val, test = _with_repeats_together([train, val, test], keys)
     else:
         train, val, test = _still_fresh(_given(split, is_usable), earlier)
     if not len(train):
@@ -49,11 +54,44 @@ def partition(data: Data, y: Tensor, split: Any, seed: int, earlier: Tensor) -> 
     return train, val, test
 
 
+def _own_split(data: Data, seed: int) -> list[Tensor | None] | None:
+    """From the masks, or from the fields that some of PyG's data sets have in their place."""
+    fields = {mask: getattr(data, mask) for mask in MASKS} | getattr(data, "extras", {})
+    parts = []
+    for names in (("train",), ("val", "valid"), ("test",)):
+        masks = [_column(fields.get(f"{name}_mask"), seed) for name in names]
+        lists = [fields.get(f"{name}_{end}") for name in names for end in ("idx", "index")]
+        parts.append(next((part for part in masks + lists if part is not None), None))
+    return None if parts[0] is None else parts
+
+
+def _with_repeats_together(parts: list[Tensor], keys: RowKeys) -> list[Tensor]:
+    """Copies of a graph go where its first row went, unless that would leave a part empty."""
+    rows = keys.is_usable.nonzero().squeeze(1)
+    _, firsts, groups = numpy.unique(keys.names, return_index=True, return_inverse=True)
+    together = [rows[torch.isin(rows[firsts[groups]], part)] for part in parts]
+    return (
+        together
+        if all(len(new) or not len(old) for new, old in zip(together, parts, strict=True))
+        else parts
+    )
+
+
+def _as_rows(part: Any, count: int, name: str) -> Tensor:
+    """A 0 or a 1 for each row is a mask."""
+    values = torch.as_tensor(part) if hasattr(part, "ndim") and not hasattr(part, "index") else None
+    if (
+        values is not None
+        and values.shape == (count,)
+        and count > 2
+        and ((values == 0) | (values == 1)).all()
+    ):
+        part = values.bool()
+    return node_list([] if part is None else part, count, f"the {name} rows")
+
+
 def _given(split: Any, is_usable: Tensor) -> list[Tensor]:
-    parts = [
-        node_list([] if part is None else part, len(is_usable), f"the {name} rows")
-        for part, name in zip(split, _PARTS, strict=True)
-    ]
+    parts = [_as_rows(part, len(is_usable), name) for part, name in zip(split, _PARTS, strict=True)]
     parts = [rows[is_usable[rows]] for rows in parts]
     for a, b in combinations(range(3), 2):
         if (shared := parts[a][torch.isin(parts[a], parts[b])]).numel():

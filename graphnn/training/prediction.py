@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from graphnn.data import container
 from graphnn.data.coercion import as_data
 from graphnn.data.conforming import conformed
 from graphnn.data.graph_set import GraphSet
@@ -19,6 +20,7 @@ from graphnn.data.known_nodes import is_far_from
 from graphnn.data.molecules import Molecules
 from graphnn.data.readers.graph_files import read_graph
 from graphnn.data.readers.molecule_files import CHUNK_ROWS, molecule_table, molecules_in
+from graphnn.data.stored import open_graph
 from graphnn.data.task import Data, Task, task_of
 from graphnn.models.committees import Choice, Ensemble
 from graphnn.models.node_network import IdNetwork
@@ -102,7 +104,12 @@ def chunks(model: Module, inputs: Any, **options: Any) -> Iterator[Data]:
     if task.level == "node" and (
         isinstance(inputs, str | os.PathLike) or hasattr(inputs, "columns")
     ):
-        yield read_graph(inputs, like=model, **options)
+        is_stored = not hasattr(inputs, "columns") and container.kind_of(inputs) == "graph"
+        yield (
+            open_graph(inputs, **options)
+            if is_stored
+            else read_graph(inputs, like=model, **options)
+        )
         return
     if task.featurisation and (is_file or hasattr(inputs, "columns")):
         usual = next((column.name for column in task.schema.of_role("structure")), None)

@@ -35,7 +35,7 @@ def write_predictions(model: Module, inputs: Any, path: PathLike, **options: Any
     if suffix_of(target) in (".xlsx", ".xls", ".parquet"):
         raise ValueError(f"predictions are written as text; end {target.name} in .csv or .tsv")
     with (
-        replacing(target, task.paths) as partial,
+        replacing(target, task.inputs) as partial,
         opener(partial, "wt", encoding="utf-8", newline="") as file,
     ):
         for data in chunks(model, inputs, **options):

@@ -36,7 +36,7 @@ def save(model: Module, path: PathLike) -> None:
     tensors = dict(model.state_dict())
     if task:
         tensors[_TASK] = container.as_tensor(stored_task(task))
-    container.write(path, "model", description, tensors, task.paths if task else ())
+    container.write(path, "model", description, tensors, task.inputs if task else ())
 
 
 def load(path: PathLike, into: Module | None = None) -> Any:

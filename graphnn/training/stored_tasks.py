@@ -14,19 +14,22 @@ from graphnn.data.task import Task
 
 def stored_task(task: Task) -> dict[str, Any]:
     """`asdict` would copy millions of ids one by one."""
-    parts = {
+    parts: dict[str, Any] = {
         "schema": asdict(task.schema),
         "seen": task.seen and vars(task.seen),
         "known_nodes": task.known_nodes and vars(task.known_nodes),
     }
+    if task.known_nodes and task.node_ids:  # they are the same ids
+        parts["known_nodes"] = vars(task.known_nodes) | {"ids": None}
     return {name: value for name, value in vars(task).items() if name != "paths"} | parts
 
 
 def restored_task(stored: dict[str, Any]) -> Task:
+    known = stored["known_nodes"]
     parts: dict[str, Any] = {
         "schema": Schema.of(stored["schema"]),
         "seen": stored["seen"] and Seen(**stored["seen"]),
-        "known_nodes": stored["known_nodes"] and KnownNodes(**stored["known_nodes"]),
+        "known_nodes": known and KnownNodes(**known | {"ids": known["ids"] or stored["node_ids"]}),
         "paths": (),
     }
     return Task(**stored | parts)

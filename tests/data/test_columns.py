@@ -39,7 +39,9 @@ def feature(folder, cells, **options):
         (["1.234,50 €", "1.200 €", "\u22123 €"], [1234.5, 1200, -3]),
         (["1'496.25", "2e3", "1,23,456", "2.50-"], [1496.25, 2000, 123456, -2.5]),
         (["1 year", "2 Years", "n.d."], [1, 2, 1.5]),
-        (["yes", "NO", "TRUE"], [1, 0, 1]),
+        (["yes", "NO", "TRUE", "n"], [1, 0, 1, 0]),
+        (["yes", "", "yes"], [1, 0, 1]),
+        (["1/13/55", "11-Feb-65", "1/1/05"], [-5467, -1785, 12784]),
     ],
 )
 def test_numbers_as_people_write_them(tmp_path, cells, values):
@@ -79,13 +81,14 @@ def test_one_date_settles_the_order_of_the_others(tmp_path, cells, options):
     [
         (["72 kg", "150 lb", "60 kg"], "line 3: '150 lb' .* use one unit"),
         (["45%", "0.3", "7%"], "'0.3' .* is not in '%'"),
+        (["850", "1.2K", "15K"], "use one unit"),
         (["$5", "€7", "$1"], "use one unit"),
         (["01/02/2021", "03/04/2021"], "ambiguous; pass dayfirst="),
         (["13/01/2021", "01/13/2021"], "the other way round"),
         (["2021-02-30", "2021-01-01"], "is not a date"),
         (["950", "1.200", "3"], "ambiguous; pass decimal="),
         (["1,5", "2.5", "3"], "does not use ','"),
-        (["1", "2", "3", "4+"], "types={'v': 'category'}"),
+        (["1", "2", "3", "X"], "types={'v': 'category'}"),
         (["0,1,0", "1,1,0", "1,0,0,1"], "not a vector of 3"),
     ],
 )
@@ -94,9 +97,36 @@ def test_an_unclear_feature_names_the_option(tmp_path, cells, message):
         feature(tmp_path, cells)
 
 
-@pytest.mark.parametrize("cells", [["1st", "2nd"], ["12A", "7C"], ["18-25", "65+"], ["NA", "EU"]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1st", "2nd"],
+        ["12A", "7C"],
+        ["18-25", "65+"],
+        ["NA", "EU"],
+        ["2", "3+"],
+        ["555 123 4567", "030 1234567"],
+    ],
+)
 def test_codes_are_categories(tmp_path, cells):
     assert feature(tmp_path, cells * 3).shape == (6, 2)
+
+
+def test_genotypes_keep_their_letter_case(tmp_path):
+    assert feature(tmp_path, ["AA", "Aa", "aa"] * 2).shape == (6, 3)
+
+
+@pytest.mark.parametrize(
+    "column", [{"Standard Units": ["nM", "uM", "nM"]}, {"relation": ["'='", "'>'", ""]}]
+)
+def test_a_unit_or_a_bound_in_a_column_of_its_own(tmp_path, column):
+    with pytest.raises(ValueError, match="not all measurements in one unit"):
+        read_nodes(tmp_path, "Standard Value", **column, **{"Standard Value": [1.5, 10, 3]})
+
+
+def test_a_column_that_gives_every_label_is_named(tmp_path):
+    with pytest.warns(UserWarning, match="'status' alone gives every label"):
+        read_nodes(tmp_path, status=[*"uvw"] * 20, y=[*"aab"] * 20)
 
 
 def test_types_overrule(tmp_path):
@@ -138,6 +168,7 @@ def test_a_file_has_one_decimal_mark(tmp_path, rows):
         ([0.5, "n.d.", 1.2, "ND", "ND", "ND"], [0.5, NAN, 1.2, NAN, NAN, NAN]),
         (range(1, 30_001), range(1, 30_001)),
         ([-1, *range(1, 40)], [NAN, *range(1, 40)]),
+        ([3.5, 9999, 2.25, 4, 1], [3.5, NAN, 2.25, 4, 1]),
         ([3.5, -999, 2.25, -4.0], [3.5, NAN, 2.25, -4]),
     ],
 )
@@ -150,6 +181,8 @@ def test_measurements_are_no_classes(tmp_path, cells, values):
     ("cells", "names", "y"),
     [
         ([0, 1, -1, 2], ["0", "1", "2"], [0, 1, -1, 2]),
+        (["+", "-", "+"], ["+", "-"], [0, 1, 0]),
+        (["yes", "0", "Y", "No"], ["no", "yes"], [1, 0, 1, 0]),
         ([1, -1, 1, -1], ["-1", "1"], [1, 0, 1, 0]),
         (["cat", "-1", "dog", "unknown"], ["cat", "dog"], [0, -1, 1, -1]),
         (["caf\u00e9", "cafe\u0301", "tea"], ["caf\u00e9", "tea"], [0, 0, 1]),
@@ -196,6 +229,8 @@ LEAKS = {
     "position": RANDOM.permutation(60) + 1000,
     "line": numpy.sort(RANDOM.choice(80, 60, replace=False)),
     "record_no": numpy.sort(RANDOM.choice(10**6, 60, replace=False)),
+    "ticket": numpy.sort(RANDOM.choice(10**6, 60, replace=False)),
+    "reason": [*RANDOM.choice(["price", "moved"], 20), *[""] * 40],
     "label_id": numpy.repeat([0, 1, 2], 20),
     "group": numpy.repeat(["x", "z", "y"], 20),
     "predicted_label": RANDOM.choice(["a", "b", "c"], 60),
@@ -226,7 +261,9 @@ def test_a_measurement_in_other_units_is_a_copy(tmp_path, copy):
 def test_good_features_stay(tmp_path):
     columns = {
         "age": RANDOM.integers(18, 90, 60),
-        "price": numpy.sort(RANDOM.choice(10**5, 60, replace=False)),
+        "price": RANDOM.choice(10**5, 60, replace=False),
+        "training": RANDOM.choice(["yes", "no"], 60),
+        "year": RANDOM.permutation(60) + 1960,
         "heat_index": RANDOM.random(60),
         "kind": ["u", *numpy.repeat(["v", "u"], [19, 40])],
         "travel_label": RANDOM.choice([1, 2, 3], 60),
@@ -239,6 +276,7 @@ def test_good_features_stay(tmp_path):
     "columns",
     [
         {"split": ["train", "Test", "valid", "train"]},
+        {"Set": ["Training set", "Test set", "Validation set", "Training set"]},
         {"part": ["training", "testing", "dev", "training"]},
         {
             "train_mask": [True, False, False, True],
@@ -285,7 +323,7 @@ def test_every_format_reads_alike(tmp_path, form):
 def test_arrays_follow_the_same_rule():
     edges, nodes = customers(60)
     expected = read_graph(edges, nodes, "label")
-    found = GraphData(expected.graph, nodes.drop(columns=["id", "label"]), nodes["label"])
+    found = GraphData(expected.graph, nodes, nodes["label"].sort_values())
     assert found.schema.of_role("feature") == expected.schema.of_role("feature")
     assert (found.class_names, found.y.tolist()) == (expected.class_names, expected.y.tolist())
     assert GraphData(expected.graph, y=numpy.arange(60)).y.is_floating_point()

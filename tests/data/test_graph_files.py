@@ -1,6 +1,7 @@
 """Edge lists, node tables and the formats of networkx and scipy."""
 
 import networkx
+import numpy
 import pytest
 import scipy.io
 import scipy.sparse
@@ -132,6 +133,15 @@ def test_cora_as_its_authors_wrote_it(data_root):
         "id,user_a,user_b\n0,5,6\n1,6,9",
         "date,toNode,fromNode\n2021-01-10,6,5\n2021-01-11,9,6",
         "weight,v,u\n1,6,5\n2,9,6",
+        "From Bank,From Account,To Bank,To Account\n1,5,1,6\n1,6,1,9",
+        "user1_id,user1_name,user2_id,user2_name\n5,e,6,f\n6,f,9,i",
+        "step,amount,nameOrig,oldbalance,nameDest\n1,2,5,0.5,6\n1,3,6,1.5,9",
+        "employee,manager,valid_from,valid_to\n5,6,2019,2020\n6,9,2001,2002",
+        "employee,manager,from,to\n5,6,2019-01-01,2020-01-01\n6,9,2001-01-01,2002-01-01",
+        "caller,callee,start,end\n5,6,10,20\n6,9,30,40",
+        "head,relation,tail\n5,likes,6\n6,knows,9",
+        ",0,1\n0,5,6\n1,6,9",
+        "5 6 {}\n6 9 {'weight': 2}",
         "id,friend_id\n5,6\n6,9",
         "id,parent_id,weight\n5,6,1\n6,9,1",
         "a,b,source_type,target_type\n5,6,1,2\n6,9,1,2",
@@ -139,6 +149,27 @@ def test_cora_as_its_authors_wrote_it(data_root):
 )
 def test_the_ends_among_other_columns(write, text):
     assert named_edges(read_graph(write(text))) == [(5, 6), (6, 9)]
+
+
+@pytest.mark.parametrize("form", ["matrix", "edge_index", "adjacency list"])
+def test_other_ways_to_write_a_graph_are_refused(tmp_path, form):
+    club, file = networkx.karate_club_graph(), tmp_path / "a.txt"
+    if form == "adjacency list":
+        networkx.write_adjlist(club, file)
+    else:
+        numpy.savetxt(
+            file,
+            networkx.to_numpy_array(club) if form == "matrix" else numpy.array(club.edges).T,
+            "%d",
+        )
+    with pytest.raises(ValueError, match="looks like an adjacency matrix"):
+        read_graph(file)
+
+
+@pytest.mark.parametrize("text", ["1,2\n3,NA", "from,to\na,b\nb,NULL"])
+def test_a_missing_end_is_no_node(write, text):
+    with pytest.raises(ValueError, match="only one end"):
+        read_graph(write(text))
 
 
 def test_an_id_that_may_be_an_end(write):

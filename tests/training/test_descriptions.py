@@ -151,6 +151,25 @@ def test_the_callers_edits_are_kept(model, name):
     assert_close(gnn.predict(model, other), gnn.predict(model, whole))
 
 
+def test_one_edited_cell_leaves_the_other_rows_alone(model):
+    data = read_graph(NO_EDGES, NEW[:3].assign(age=[numpy.nan, 70, 75]))
+    before = gnn.predict(model, data)
+    data.x[2, data.feature_names.index("age")] = 20
+    after = gnn.predict(model, data)
+    assert torch.equal(after[:2], before[:2])
+    assert not torch.equal(after[2], before[2])
+
+
+@pytest.mark.parametrize("edit", [lambda x: x.log1p(), lambda x: x - x.mean(0), lambda x: x[:, :3]])
+def test_a_model_knows_that_its_features_were_transformed(edit):
+    data = read_graph(EDGES, NODES, "label")
+    model = gcn(data := replace(data, x=edit(data.x)))
+    with pytest.raises(ValueError, match="had been changed in x"):
+        gnn.predict(model, EDGES, nodes=NEW)
+    new = read_graph(EDGES, NEW, like=model)
+    assert_close(gnn.predict(model, replace(new, x=edit(new.x))), gnn.predict(model, data))
+
+
 def test_arrays_go_by_position_and_tables_by_name():
     graph, x = gnn.Graph([], 200), numpy.random.default_rng(0).normal(size=(200, 2))
     named = pandas.DataFrame(x, columns=["x1", "x2"])
@@ -202,6 +221,8 @@ def chemist():
         ("OC(=O)C(F)(F)F.CCN", "CCN"),
         ("CCO.OC(=O)C(F)(F)F", "CCO"),
         ("CC[NH3+].[Cl-].O", "CCN"),
+        ("CCCCN.OS(=O)(=O)c1ccccc1", "CCCCN"),
+        ("[2H]C([2H])([2H])OCC", "COCC"),
         ("[Na+].[O-]C(=O)CCC", "OC(=O)CCC"),
         ("CCN.CCN.Cc1ccc(cc1)S(=O)(=O)O", "CCN"),
     ],
@@ -291,6 +312,14 @@ def test_an_input_is_never_replaced(model, tmp_path, monkeypatch, at, way):
         with pytest.raises(ValueError, match="is the input file"):
             write()
     assert files[at].read_bytes() == before
+
+
+def test_a_loaded_model_still_knows_its_training_files(tmp_path):
+    files = written(tmp_path, EDGES, NODES)
+    gnn.save(fitted(read_graph(*files, "label"), epochs=1)[0], tmp_path / "model")
+    assert str(tmp_path).encode() not in (tmp_path / "model").read_bytes()
+    with pytest.raises(ValueError, match="is the input file"):
+        gnn.write_predictions(gnn.load(tmp_path / "model"), EDGES, files[1], nodes=NEW)
 
 
 def test_nor_is_a_stored_model_or_graph(model, tmp_path):

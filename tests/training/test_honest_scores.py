@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from tables import customers, fitted, ring
 from torch.nn import functional
 from torch.testing import assert_close
+from torch_geometric import transforms
+from torch_geometric.data import Data
 
 import graphnn as gnn
 from graphnn.data import Molecules, read_graph
@@ -70,6 +72,43 @@ def test_other_spellings_and_scaffolds_are_known_too():
     with pytest.warns(UserWarning, match="no test score"):
         _, report = fitted(respelled, model, epochs=1, split="scaffold")
     assert report.test == {}
+
+
+def test_salts_go_with_their_parents():
+    mols = labelled_molecules()
+    model, first = fitted(mols, epochs=1)
+    _, report = fitted(Molecules([f"{s}.Cl" for s in mols.smiles], mols.y), model, epochs=1, seed=1)
+    assert_close(report.split, first.split)
+    assert_close(*gnn.predict(model, ["CCN", "CCN.Cl"]))
+    parts = Molecules(mols.smiles + [f"{s}.Cl" for s in mols.smiles]).random_split()
+    assert sum(len((rows % len(mols)).unique()) for rows in parts) == len(mols)
+
+
+def test_copies_and_transforms_of_graphs_stay_in_one_part():
+    graphs = [
+        Data(torch.randn(4, 2), torch.randint(4, (2, 5)), y=torch.randn(1)) for _ in range(60)
+    ]
+    model, first = fitted(graphs * 2, epochs=1)
+    assert sum(len((rows % 60).unique()) for rows in first.split) == 60
+    change = transforms.Compose([transforms.ToUndirected(), transforms.AddSelfLoops()])
+    _, report = fitted([*map(change, graphs)], model, epochs=1, seed=1)
+    assert torch.isin(report.split[2], first.split[2]).all()
+
+
+@pytest.mark.parametrize(
+    "fields", [("train_idx", "valid_idx", "test_idx"), ("train_mask", "valid_mask", "test_mask")]
+)
+def test_pygs_other_names_for_a_split(fields):
+    data, parts = labelled_graph("alike", 200).to_pyg(), torch.arange(200).tensor_split(3)
+    for name, rows in zip(fields, parts, strict=True):
+        data[name] = rows if "idx" in name else torch.isin(torch.arange(200), rows).long()
+    assert_close(fitted(data, epochs=1)[1].split, parts)
+
+
+@pytest.mark.parametrize("y", [torch.tensor([1, -1] * 100), torch.tensor([1, torch.nan] * 100)])
+def test_one_answer_alone_is_refused(y):
+    with pytest.raises(ValueError, match="every label is 1"):
+        fitted(replace(labelled_graph("alike", 200), y=y))
 
 
 def test_a_given_split_loses_the_rows_that_were_learned():
@@ -139,7 +178,12 @@ def test_fitting_again_keeps_the_classes(kept):
     fitted(part, model, lr=1e-4, epochs=30)
     assert model.fitted_task.class_names == [*"abc"]
     assert "abc"[gnn.predict(model, data).mean(0).argmax()] in kept
-    with pytest.raises(ValueError, match="needs 4 output"):
+    with pytest.raises(ValueError, match="has learned the classes 'a', 'b', 'c'"):
+        fitted(read_graph(edges, nodes.assign(label=nodes.index % 3), "label"), model)
+    with (
+        pytest.warns(UserWarning, match="'d' is a new class"),
+        pytest.raises(ValueError, match="needs 4 output"),
+    ):
         fitted(read_graph(edges, nodes.replace({"label": {"a": "d"}}), "label"), model)
 
 
@@ -175,6 +219,18 @@ def test_a_checkpoint_knows_its_model(tmp_path, change, message):
     assert not hasattr(other, "fitted_task")
     resumed, _ = fitted(data, Small(seed=2), resume=True, **options)
     assert_close(resumed.state_dict(), trained.state_dict(), rtol=0, atol=0)
+
+
+def test_a_checkpoint_knows_the_users_own_fields(tmp_path):
+    class Placed(Small):
+        def forward(self, data):
+            return super().forward(data.pos)
+
+    data = Data(pos=torch.randn(200, 4), y=torch.arange(200) % 2)
+    fitted(data, Placed(), checkpoint=tmp_path / "a", epochs=1)
+    data.pos[-1] += 1
+    with pytest.raises(ValueError, match="another model, data or settings"):
+        fitted(data, Placed(), checkpoint=tmp_path / "a", epochs=1)
 
 
 def with_junk(data):

@@ -76,6 +76,24 @@ def test_another_graph_with_the_same_ids_is_not_mistaken_for_it(by_id):
     assert_close(found, model.members[model.best.fallback](other.x, other.graph).softmax(1))
 
 
+def test_a_model_without_features_notices_another_numbering():
+    data = replace(labelled_graph("alike"), x=None)
+    model, _ = fitted(data, epochs=1)
+    with pytest.warns(UserWarning, match="are they the same nodes"):
+        gnn.predict(model, data.to_pyg().subgraph(torch.arange(300, 1000)))
+
+
+@pytest.mark.parametrize("wild", [[9999.0], [-1e6, 1e6], [999.0] * 8])
+def test_a_few_wild_cells_do_no_harm(wild, tmp_path):
+    x = torch.randn(600, 1)
+    data = GraphData(gnn.Graph(torch.randint(600, (2, 900)), 600), x, (x[:, 0] > 0).long())
+    x[: len(wild), 0] = torch.tensor(wild)
+    model, report = fitted(data, epochs=40)
+    assert report.test["accuracy"] > 0.9
+    gnn.save(model, tmp_path / "a")
+    assert torch.equal(gnn.predict(gnn.load(tmp_path / "a"), data), gnn.predict(model, data))
+
+
 @pytest.mark.parametrize(("share", "seed"), [(0.03, 0), (0.03, 1), (0.015, 2)])
 def test_rare_positives_do_as_well_as_a_regression(share, seed):
     torch.manual_seed(seed)

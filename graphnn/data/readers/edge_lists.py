@@ -10,9 +10,9 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.data.readers.ends import find_ends, name_two_kinds, named_ends
+from graphnn.data.readers.ends import find_ends, looks_like_header, name_two_kinds, named_ends
 from graphnn.data.readers.formats import open_table
-from graphnn.data.readers.tables import Table
+from graphnn.data.readers.tables import Table, is_number
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.description import EdgeSchema
 from graphnn.data.schema.sheet import ColumnName
@@ -22,7 +22,12 @@ if TYPE_CHECKING:
     import pandas
 
 _WHOLE = re.compile(r"-?\d+(\.0)?")
-_TOTAL = re.compile(r"(grand |sub-?)?totals?|sum|summe|gesamt|average|mean", re.IGNORECASE)
+_NO_TEXT_ID = {"", "#N/A", "NULL", "\\N"}
+_NO_ID = _NO_TEXT_ID | {"NA", "N/A", "null", "NaN", "nan", "None"}
+_TOTAL = re.compile(
+    r"((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|all|overall):?( ?\(.*\))?",
+    re.IGNORECASE,
+)
 _SAYS_UNDIRECTED = re.compile(r"^(# *undirected graph|% *sym\b)", re.IGNORECASE | re.MULTILINE)
 _UNIX_TIMES = (6e8, 2.2e9)  # 1989 to 2039
 
@@ -84,15 +89,15 @@ def read_edge_list(
         return has_wanted(cells) or (not is_named and named_ends(cells))
 
     table = open_table(source, is_header, True if is_named else header, **options)
+    if not table.is_sure and looks_like_header(table):
+        table = open_table(source, is_header, True, **options)
     if len(table.filled_columns()) < 2:
         raise table.error(table.skipped + 1, "an edge needs two cells; is separator= needed?")
     ends = ends or (usual.ends if has_wanted(table.names) else find_ends(table))
     if len(columns := [*map(table.find, ends)]) != 2 or columns[0] == columns[1]:
         raise ValueError(f"ends= needs two different columns, not {ends}")
     rows = table.read(text=(), whole=columns)
-    frame = without_totals(
-        rows, table, lambda word: (rows[columns] == word).to_numpy().sum() > 1, columns[0]
-    )
+    frame = without_totals(rows, table, lambda word: _is_an_end(word, rows[columns]), columns[0])
     edges = _in_node_sets(_numbered(frame, columns, table, header), table, bipartite)
     at = (
         _weight_column(table, frame, columns, usual.weight)
@@ -107,26 +112,40 @@ def read_edge_list(
 
 
 def plain_integers(ids: list[Any]) -> list[Any]:
-    """Spreadsheets and pandas may write the id 7 as 7.0."""
-    if all(not name or _WHOLE.fullmatch(name) for name in ids):
-        return [name and name.partition(".")[0] for name in ids]
-    return ids
+    """Spreadsheets and pandas may write the id 7 as 7.0. An empty id becomes None."""
+    if all(name in _NO_ID or _WHOLE.fullmatch(name) for name in ids):
+        return [None if name in _NO_ID else name.partition(".")[0] for name in ids]
+    return [None if name in _NO_TEXT_ID else name for name in ids]
 
 
 def without_totals(
     frame: "pandas.DataFrame", table: Table, is_id: Callable[[str], bool], at: int
 ) -> "pandas.DataFrame":
-    """Less the last rows that sum up the others. `at` is a column of ids."""
-    while len(frame) > 1 and frame[at].dtype.kind == "O":
-        cells = [cell.strip() for cell in frame.iloc[-1] if isinstance(cell, str)]
-        own = frame[at].iloc[-1]
-        word = own.strip() if isinstance(own, str) and own.strip() else next(iter(cells), "")
-        if not _TOTAL.fullmatch(word.rstrip(":")) or is_id(word):
-            break
-        place = f"{table.origin}, {table.unit} {frame.index[-1]}"
-        warnings.warn(f"{place}: the row {word!r} is left out", stacklevel=4)
-        frame = frame.iloc[:-1]
+    """Less a first row, and the last ones, that sum up the others. `at` is a column of ids."""
+
+    def is_total(row: int) -> bool:
+        cells = [
+            cell.strip()
+            for cell in (frame[at].iloc[row], *frame.iloc[row])
+            if isinstance(cell, str)
+        ]
+        word = next(filter(None, cells), "")
+        if found := bool(_TOTAL.fullmatch(word)) and not is_id(word):
+            place = f"{table.origin}, {table.unit} {frame.index[row]}"
+            warnings.warn(f"{place}: the row {word!r} is left out", stacklevel=5)
+        return found
+
+    for row, rest in ((-1, slice(-1)), (0, slice(1, None))):
+        while len(frame) > 1 and frame[at].dtype.kind == "O" and is_total(row):
+            frame = frame.iloc[rest]
     return frame
+
+
+def _is_an_end(word: str, ends: "pandas.DataFrame") -> bool:
+    """Whether it is named again, or is the source of a whole edge among other words."""
+    is_word = (ends == word).to_numpy()
+    partners = ends.to_numpy()[is_word[:, 0], 1]
+    return is_word.sum() > 1 or any(isinstance(end, str) and not is_number(end) for end in partners)
 
 
 def read_weights(cells: Cells) -> Tensor:
@@ -145,9 +164,7 @@ def _numbered(
     both = numpy.stack([frame[at].to_numpy() for at in columns], axis=1).ravel()
     positions, ids = pandas.factorize(both)
     if ids.dtype.kind == "O":
-        merged, ids = pandas.factorize(
-            numpy.array(plain_integers([name.strip() or None for name in ids]), object)
-        )
+        merged, ids = pandas.factorize(numpy.array(plain_integers([*map(str.strip, ids)]), object))
         positions = numpy.append(merged, -1)[positions]
     if (positions < 0).any():
         raise table.error(frame.index[positions.argmin() // 2], "this edge has only one end")

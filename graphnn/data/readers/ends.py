@@ -1,8 +1,10 @@
 """Which columns of an edge list hold the two ends of each edge."""
 
+import re
 from collections.abc import Sequence
+from itertools import combinations
 
-from graphnn.data.readers.tables import Table
+from graphnn.data.readers.tables import Table, is_number
 from graphnn.data.schema import spelling
 from graphnn.data.schema.roles import is_counter_name
 from graphnn.data.schema.spelling import listed, name_parts
@@ -13,27 +15,23 @@ _PAIRS = [
     *(("sender", "receiver"), ("sender", "recipient"), ("startid", "endid"), ("node1", "node2")),
     *(("startnode", "endnode"), ("id1", "id2")),
 ]
+_WEAK_PAIRS = [("u", "v"), ("orig", "dest"), ("head", "tail"), ("subject", "object")]
+"""These give the direction, but could be cells as well as a header."""
 _ID_WORDS = {"id", "ids", "no", "nr", "number", "key", "code", "idx", "index", "name", "node"}
 _EDGE_WORDS = {"edge", "link", "row", "record", "transaction", "txn", "interaction", "event"}
-_ATTRIBUTES = {"weight", "weights", "date", "time", "timestamp", "year", "type", "amount", "rating"}
+_ATTRIBUTES = {
+    *("weight", "weights", "date", "time", "timestamp", "year", "step", "type", "amount"),
+    *("rating", "score", "relation", "predicate", "port", "balance", "valid"),
+}
 _ROLES = {
     *("friend", "follower", "followee", "followed", "following", "neighbor", "neighbour", "other"),
     *("parent", "child", "manager", "boss", "supervisor", "mentor", "contact", "partner", "peer"),
-    *("caller", "payer", "referrer", "head", "tail", "left", "right", "first", "second", "start"),
-    *(
-        "end",
-        "vertex",
-        "column",
-        "col",
-        "row",
-        "winner",
-        "predecessor",
-        "reference",
-        "ego",
-        "cited",
-    ),
-    *(word for pair in _PAIRS for word in pair),
+    *("caller", "payer", "referrer", "left", "right", "first", "second", "start", "end", "vertex"),
+    *("column", "col", "row", "winner", "predecessor", "reference", "ego"),
+    *(word for pair in _PAIRS + _WEAK_PAIRS for word in pair),
 }
+_ENDS_IN_ID = re.compile(r".*(?<!val)id").fullmatch
+_WIDEST_LIST, _FEWEST_SAMPLED = 4, 35
 
 
 def named_ends(names: Sequence[str]) -> list[int] | None:
@@ -44,31 +42,55 @@ def named_ends(names: Sequence[str]) -> list[int] | None:
         for rank, (first, second) in enumerate(_PAIRS)
         for key in keys
         for stem, partner in _partners(key, first, second)
-        if partner in keys and (stem in _ID_WORDS | {""} or stem.endswith("id"))
+        if partner in keys and (stem in _ID_WORDS | {""} or _ENDS_IN_ID(stem))
     ]
     return [*min(found)[2:]] if found else None
 
 
+def looks_like_header(table: Table) -> bool:
+    """Whether a first row of text, which no other row repeats, has words that name columns."""
+    first, later = table.sample[0], {cell for row in table.sample[1:] for cell in row}
+    words = {word for cell in first if not any(map(str.isdigit, cell)) for word in name_parts(cell)}
+    has_names = words & (_ROLES | _ATTRIBUTES | {"id"}) - {"u", "v"} or {"a", "b"} < words
+    return bool(has_names) and later.isdisjoint(first)
+
+
 def find_ends(table: Table) -> list[int]:
-    """Those that are named as ends, or else the first two that are nothing else."""
+    """Those that are named as ends, or a pair of like names, or the first two that can be ends."""
     names, filled = table.names, table.filled_columns()
-    if not table.has_header or all(name.isdecimal() for name in names):
+    named = named_ends(names) if table.has_header else None
+    if named and (len(filled) == 2 or _could_be_ends(table, *named)):
+        return named
+    _check_is_a_list(table, filled)
+    if not table.has_header:
         return filled[:2]
-    if found := named_ends(names):
-        return found
     columns = [at for at in filled if not _is_attribute(table, at)]
     columns = columns if len(columns) >= 2 else filled
-    own_id = next((at for at in columns[:2] if name_parts(names[at]) in (["id"], ["key"])), None)
-    if own_id is not None and len(columns) > 2 and _all_differ(table.first_cells(own_id)):
-        columns.remove(own_id)  # it numbers the edges, or else the nodes that they start from
-        if not _are_alike(table, *columns[:2]):
-            raise ValueError(
-                f"{table.origin}: the ends may be any two of {listed(names)}; name them with ends="
-            )
-    first, second = ("".join(name_parts(names[at])) for at in columns[:2])
-    pairs = (*_PAIRS, ("u", "v"))
-    is_reversed = any(first == key for pair in pairs for _, key in _partners(second, *pair))
-    return columns[1::-1] if is_reversed else columns[:2]
+    ends, unclear = (
+        columns[:2],
+        ValueError(
+            f"{table.origin}: the ends may be any two of {listed(names)}; name them with ends="
+        ),
+    )
+    twins = [[a, b] for a, b in combinations(columns[:20], 2) if _are_twins(names[a], names[b])]
+    twins = [pair for pair in twins if _could_be_ends(table, *pair)]
+    if ends in twins:  # then only others of the same pattern compete, and not `start` and `end`
+        twins = [pair for pair in twins if _differing(names, pair) == _differing(names, ends)]
+    if twins:
+        # An account tells nodes apart better than its bank does.
+        best = max(twins, key=lambda pair: _count_different(table, pair))
+        if any(at in pair for pair in twins for at in ends) or _has_own_id(table, columns):
+            ends = best
+        elif len(name_parts(names[best[0]])) > 1 and _count_different(
+            table, best
+        ) > 2 * _count_different(table, ends):
+            raise unclear
+    elif _has_own_id(table, columns):
+        ends = [at for at in columns if name_parts(names[at]) not in (["id"], ["key"])][:2]
+        shared = set(table.first_cells(ends[0])) & set(table.first_cells(ends[1]))
+        if all(map(str.isdecimal, shared)):  # the id may as well be that of the source
+            raise unclear
+    return ends[::-1] if _leads(names[ends[1]], names[ends[0]]) else ends
 
 
 def name_two_kinds(first: str, second: str) -> bool:
@@ -82,6 +104,21 @@ def name_two_kinds(first: str, second: str) -> bool:
     return not any(a[:4] == b[:4] for a in words[0] for b in words[1])  # truster and trustee
 
 
+def _check_is_a_list(table: Table, filled: list[int]) -> None:
+    widths = {sum(map(bool, row)) for row in table.sample}
+    is_flat = len(table.sample) <= 2 and not table.has_header
+    # The sample of a wide table is short.
+    is_square = min(len(filled) - 1, _FEWEST_SAMPLED) <= len(table.sample) <= len(filled) + 1
+    has_many = len(filled) > _WIDEST_LIST and (is_flat or is_square)
+    is_matrix = has_many and all(is_number(c) for row in table.sample for c in row[1:] if c)
+    is_ragged = not table.has_header and len(widths) > 1 and max(widths) > 3
+    if is_matrix or is_ragged:
+        raise ValueError(
+            f"{table.origin} looks like an adjacency matrix or list, or an edge_index; give a row "
+            "for each edge, or see GraphData.from_scipy. If it has such rows, name ends="
+        )
+
+
 def _partners(key: str, first: str, second: str) -> list[tuple[str, str]]:
     """If `key` starts or ends with `first`: the rest of it, and the same name with `second`."""
     after, before = key.removeprefix(first), key.removesuffix(first)
@@ -89,23 +126,64 @@ def _partners(key: str, first: str, second: str) -> list[tuple[str, str]]:
     return [(stem, partner) for stem, partner in found if stem != key]
 
 
+def _leads(first: str, second: str) -> bool:
+    """Whether the names say that edges run from the first column to the second."""
+    a, b = ("".join(name_parts(name)) for name in (first, second))
+    return any(b == partner for pair in _PAIRS + _WEAK_PAIRS for _, partner in _partners(a, *pair))
+
+
+def _are_twins(first: str, second: str) -> bool:
+    """Such as `user1_id` and `user2_id`, `GeneA` and `GeneB`, or `caller` and `callee`."""
+    a, b = name_parts(first), name_parts(second)
+    differences = [{*pair} for pair in zip(a, b, strict=False) if pair[0] != pair[1]]
+    if _leads(first, second) or _leads(second, first):
+        return True
+    if len(a) != len(b) or len(differences) != 1:
+        return False
+    one, other = differences[0]
+    are_roles = differences[0] <= _ROLES and ("start" in differences[0]) == (
+        "end" in differences[0]
+    )
+    return one[:-1] == other[:-1] or are_roles
+
+
+def _differing(names: list[str], pair: list[int]) -> set[str]:
+    return set(name_parts(names[pair[0]])) ^ set(name_parts(names[pair[1]]))
+
+
 def _is_attribute(table: Table, at: int) -> bool:
     """Such as a row number, the edge's own id, its weight or its date."""
     name, cells = table.names[at], table.first_cells(at)
     words = set(name_parts(name))
     is_own_id = words & _EDGE_WORDS and words <= _EDGE_WORDS | _ID_WORDS
-    if (is_own_id or is_counter_name(name)) and _all_differ(cells):
+    if (is_own_id or is_counter_name(name)) and len(set(cells)) == len(cells):
         return True
-    return words <= _ATTRIBUTES | {"edge"} or (bool(cells) and all(map(spelling.date, cells)))
+    return bool(words & _ATTRIBUTES and not words & _ID_WORDS) or _kind(cells) in ("date", "amount")
 
 
-def _all_differ(cells: list[str]) -> bool:
-    return len(set(cells)) == len(cells)
+def _has_own_id(table: Table, columns: list[int]) -> bool:
+    ids = [
+        table.first_cells(at)
+        for at in columns[:2]
+        if name_parts(table.names[at]) in (["id"], ["key"])
+    ]
+    return len(columns) > 2 and any(len(set(cells)) == len(cells) for cells in ids)
 
 
-def _are_alike(table: Table, first: int, second: int) -> bool:
-    """Whether two columns go together, as `user_a` and `user_b` do, or share a name in a cell."""
-    a, b = ("".join(name_parts(table.names[at])) for at in (first, second))
-    shared = set(table.first_cells(first)) & set(table.first_cells(second))
-    is_pair = a[:-1] == b[:-1] or a[:4] == b[:4] or a[-4:] == b[-4:] or {a, b} <= _ROLES
-    return is_pair or not all(map(str.isdecimal, shared))
+def _could_be_ends(table: Table, first: int, second: int) -> bool:
+    """Not if they hold dates, or if one has a few words and the other a few numbers."""
+    kinds = {_kind(table.first_cells(at)) for at in (first, second)}
+    are_few = 4 * _count_different(table, [first, second]) <= len(table.sample)
+    return "date" not in kinds and not (len(kinds) > 1 and are_few)
+
+
+def _kind(cells: list[str]) -> str:
+    if cells and all(map(spelling.date, cells)):
+        return "date"
+    if not all(map(is_number, cells)):
+        return "text"
+    return "amount" if any(cell.rstrip("0").rstrip(".").count(".") for cell in cells) else "whole"
+
+
+def _count_different(table: Table, columns: Sequence[int]) -> int:
+    return len({cell for at in columns for cell in table.first_cells(at)})

@@ -16,7 +16,7 @@ from graphnn.data.graph_data import GraphData
 from graphnn.data.readers.edge_lists import Edges, read_edge_list
 from graphnn.data.readers.files import suffix_of
 from graphnn.data.readers.formats import given_dialect, path_of
-from graphnn.data.readers.graph_formats import read_matrix, read_networkx
+from graphnn.data.readers.graph_formats import is_for_networkx, read_matrix, read_networkx
 from graphnn.data.readers.node_tables import read_node_table
 from graphnn.data.schema.description import EdgeSchema, Schema
 from graphnn.data.schema.sheet import ColumnName, Sheet, as_list
@@ -78,9 +78,11 @@ def read_graph(
     if bipartite is None and usual_edges.ends:
         bipartite = usual_edges.is_bipartite
     ids, sheet = None, None
-    if file and suffix_of(file) in (".graphml", ".gml"):
+    if file and is_for_networkx(file):
         edges, attributes = read_networkx(file, weight or usual_edges.weight)
-        dialect = given_dialect(**{k: v for k, v in options.items() if k != "encoding"})
+        dialect = given_dialect(
+            **{k: v for k, v in options.items() if k not in ("encoding", "separator")}
+        )
         ids, sheet = edges.ids, Sheet(attributes, [*map(str, attributes)], str(file), dialect)
     elif file and suffix_of(file) == ".mtx":
         edges = read_matrix(file)
@@ -101,8 +103,9 @@ def read_graph(
         data = _with_table(data, sheet, targets, chosen, types or {}, split, classes)
     paths = tuple(found.resolve() for found in (file, path_of(nodes)) if found)
     data.source = replace(data.source, paths=paths).described(edges=edges.schema)
+    data.source = data.source.witnessing(data)
     data = _directed_as_asked(data, undirected, edges.is_undirected)
-    return conformed(data, task) if task else data
+    return conformed(data, task, will_be_edited=True) if task else data
 
 
 def _with_table(

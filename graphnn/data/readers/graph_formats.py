@@ -1,5 +1,6 @@
 """GraphML, GML and Matrix Market files, which networkx and scipy parse."""
 
+import re
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,8 +21,16 @@ if TYPE_CHECKING:
 MAX_MATRIX_ROWS = 200_000_000
 
 
+def is_for_networkx(path: Path) -> bool:
+    """GraphML, GML, or its own edge lists, whose lines end in a dictionary."""
+    if suffix_of(path) in (".graphml", ".gml"):
+        return True
+    with naming(path), open_bytes(path) as file:
+        return re.fullmatch(rb"\S+ \S+ \{.*}\s*", file.readline(10_000)) is not None
+
+
 def read_networkx(path: Path, weight: ColumnName | None) -> tuple[Edges, "pandas.DataFrame"]:
-    """The edges of a GraphML or GML file, and its node attributes."""
+    """The edges of such a file, and its node attributes."""
     import networkx
     import pandas
 
@@ -29,6 +38,8 @@ def read_networkx(path: Path, weight: ColumnName | None) -> tuple[Edges, "pandas
     with naming(path, *errors), open_bytes(path) as file:
         if suffix_of(path) == ".graphml":
             graph = networkx.read_graphml(file)
+        elif suffix_of(path) != ".gml":
+            graph = networkx.read_edgelist(file, create_using=networkx.MultiDiGraph)
         else:
             graph = networkx.parse_gml(file.read().decode("utf-8-sig"), label=None)
             labels = networkx.get_node_attributes(graph, "label")
@@ -44,7 +55,12 @@ def read_networkx(path: Path, weight: ColumnName | None) -> tuple[Edges, "pandas
         weights = read_weights(Cells(pandas.Series(values).rename_axis("edge"), name, str(path)))
     defaults = graph.graph.get("node_default", {})
     attributes = pandas.DataFrame([defaults | row for row in graph.nodes.values()], ids)
-    return Edges(ids, index, weights, EdgeSchema(weight=name)), attributes
+    return Edges(
+        ids,
+        index,
+        weights,
+        EdgeSchema("directed" if graph.is_directed() else "symmetric", weight=name),
+    ), attributes
 
 
 def read_matrix(path: Path) -> Edges:
@@ -55,7 +71,7 @@ def read_matrix(path: Path) -> Edges:
     with naming(path, ValueError, OverflowError):
         with open_bytes(path) as file:
             content = file.read().removeprefix(b"\xef\xbb\xbf")
-        rows, columns, entries, _, kind, _ = scipy.io.mminfo(BytesIO(content))
+        rows, columns, entries, _, kind, symmetry = scipy.io.mminfo(BytesIO(content))
         if rows != columns or kind == "complex":
             raise ValueError(f"a graph needs a real square matrix, not {kind} {rows} x {columns}")
         if rows > MAX_MATRIX_ROWS:
@@ -65,7 +81,7 @@ def read_matrix(path: Path) -> Edges:
         index, values, _ = convert.scipy_edges(scipy.io.mmread(BytesIO(content + b"\n")))
         if not values.isfinite().all():
             raise ValueError("an entry is not a finite number")
-    if kind == "pattern":
-        return Edges(pandas.RangeIndex(1, rows + 1), index, None, EdgeSchema())
-    weights = values.to(torch.get_default_dtype())
-    return Edges(pandas.RangeIndex(1, rows + 1), index, weights, EdgeSchema(weight="entries"))
+    weights = None if kind == "pattern" else values.to(torch.get_default_dtype())
+    direction = "directed" if symmetry == "general" else "symmetric"
+    schema = EdgeSchema(direction, weight=None if weights is None else "entries")
+    return Edges(pandas.RangeIndex(1, rows + 1), index, weights, schema)

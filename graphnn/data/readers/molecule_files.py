@@ -1,5 +1,6 @@
 """Molecules from tables of SMILES and from SD files."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import pandas
 
 CHUNK_ROWS = 8_192
+_IS_SMILES_NAME = re.compile(r"(?!.*(scaffold|murcko|fragment)).*smiles").match
 _SD_SUFFIXES = (".sdf", ".sd", ".mol")
 _SMILES_SUFFIXES = (".smi", ".smiles", ".cxsmiles", ".ism", ".can")
 
@@ -110,7 +112,7 @@ def smiles_table(
         return (
             named
             if named or isinstance(smiles, str)
-            else [c for c in cells if "smiles" in name_key(c)]
+            else [c for c in cells if _IS_SMILES_NAME(name_key(c))]
         )
 
     table = open_table(source, fitting, **options)

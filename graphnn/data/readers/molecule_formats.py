@@ -41,7 +41,9 @@ def smiles_records(path: Path, encoding: str | None) -> Iterator[Record] | None:
     )
     top = [*islice(rows, SAMPLE_ROWS)]
     has_header = bool(top) and top[0][1].casefold() == "smiles"
-    if not top or not (has_header or featuriser().parse(top[0][1])):
+    num_valid = sum(featuriser().parse(smiles) is not None for _, smiles, _ in top[:9])
+    has_other_header = any("smiles" in "".join(row[1:]).casefold() for row in top[:9])
+    if not (has_header or (2 * num_valid >= len(top[:9]) > 0 and not has_other_header)):
         return None
     gap = "\t" if any("\t" in rest for *_, rest in top) else None
     cells = [rest.split(gap) for *_, rest in top]

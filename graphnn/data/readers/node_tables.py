@@ -53,7 +53,7 @@ def read_node_table(
     tried: list[Any] = []
     for at in candidates:  # the first that holds most of the edges' ids, or else the likeliest
         frame = without_totals(table.read(text=[at]), table, used.__contains__, at)
-        names = plain_integers([*frame[at].fillna("").str.strip()])
+        names = [name or "" for name in plain_integers([*frame[at].fillna("").str.strip()])]
         ids = pandas.Series(_in_node_set(names, table.names[at], edges), frame.index, dtype=object)
         tried.append((at, frame, ids))
         if node_id is not None or 2 * used.isin(ids).sum() >= min(len(ids), len(used)):

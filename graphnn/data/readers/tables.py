@@ -85,6 +85,13 @@ class Table(ABC):
         self.names = top.cells[:count] if top else [f"column {at + 1}" for at in range(count)]
 
     def _unnamed_header(self, rows: list[Row], header: bool | None) -> Row | None:
+        labels = rows[0].cells
+        if (
+            len(labels) > 2
+            and labels == ["", *map(str, range(len(labels) - 1))]
+            and rows[-1].cells[0]
+        ):
+            return rows[0]  # as pandas writes a frame whose columns have no names
         lower = [row.cells for row in rows[len(rows) // 2 :]]
         columns = [
             [c for c in cells if c.casefold() not in EMPTY] for cells in zip(*lower, strict=False)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas
 
 _SAMPLE_ROWS = 200
+_ANY_TRUTH = spelling.TRUTH | spelling.OTHER_TRUTH
 _NO_VALUE = Number(nan, nan)
 
 
@@ -162,8 +163,8 @@ class Cells:
         first = next((unit for _, unit in units if unit), "")
         for at, unit in units:
             # A bare 0.45 beside 45% may be a share or a percentage.
-            is_bare_share = first == "%" and not unit and abs(self._spellings[at][0]) > 0  # type: ignore[index]
-            if is_bare_share or (unit and not is_same_unit(unit, first)):
+            is_bare = first in spelling.MULTIPLIERS and not unit and abs(self._spellings[at][0]) > 0  # type: ignore[index]
+            if is_bare or (unit and not is_same_unit(unit, first)):
                 raise self._error_at(at, f"is not in {first!r}, as others are; use one unit")
         return first
 
@@ -199,9 +200,10 @@ class Cells:
         side = 1 if self.decimal == "," else 0
         for at, found in enumerate(self._spellings):
             if found is None:
-                if not allows_truth or cells[at].casefold() not in spelling.TRUTH:
-                    raise self._error_at(at, _not_a_number(cells[at], self.name))
-                values.append(spelling.TRUTH[cells[at].casefold()])
+                if not allows_truth or cells[at].casefold() not in _ANY_TRUTH:
+                    cause = f"is not a number; mend it, or pass missing=[{quoted(cells[at])}]"
+                    raise self._error_at(at, cause)
+                values.append(_ANY_TRUTH[cells[at].casefold()])
                 continue
             if found is not _NO_VALUE and found.with_point != found.with_comma:
                 if self.decimal is None and self._is_unclear(cells[at]):
@@ -286,10 +288,3 @@ def _as_vector(cell: Any) -> Any:
 
 def first_of(values: Iterable[Any]) -> Any:
     return next((value for value in values if value is not None), None)
-
-
-def _not_a_number(cell: str, name: str) -> str:
-    return (
-        f"is not a number; mend it, pass missing=[{quoted(cell)}] to leave it out, or "
-        f"types={{{quoted(name)}: 'category'}}"
-    )

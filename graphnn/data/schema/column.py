@@ -20,7 +20,8 @@ class Column:
     """One column of a table.
 
     Attributes:
-        role: "feature", "target", "id", "structure", "split" or "unused".
+        role: "feature", "target", "id", "structure", "split", "unused", or "replaced" for a
+            feature whose place in `x` something else has taken.
         kind: "number", "flag", "category", "date" or "vector", for a feature or a target.
         categories: those of a feature, which has a flag for each, or a target's classes.
         fill, scale: the mean and the standard deviation of each feature that the column gives.
@@ -55,7 +56,7 @@ class Column:
         # Without a scale, the column was never seen as cells, and may well have been yes or no.
         is_flag = self.kind == "flag" or (not self.scale and kind_of(cells) == "flag")
         values = cells.numbers(allows_truth=is_flag)
-        is_stated = (cells.unit and self.unit) or "%" in (cells.unit, self.unit)
+        is_stated = (cells.unit and self.unit) or spelling.MULTIPLIERS & {cells.unit, self.unit}
         if is_stated and not is_same_unit(cells.unit, self.unit) and (abs(values) > 0).any():
             raise cells.error(
                 (abs(values) > 0).argmax(),
@@ -124,5 +125,5 @@ def _value_of(word: str) -> float | None:
     """A file whose codes are all digits has lost their spelling: 007 came as 7."""
     found = spelling.number(word)
     if found is None or found.unit:
-        return spelling.TRUTH.get(word.casefold())
+        return (spelling.TRUTH | spelling.OTHER_TRUTH).get(word.casefold())
     return found.with_comma if found.mark == "," else found.with_point

@@ -58,11 +58,15 @@ class Schema:
         columns: each has a `name`, `role`, `kind`, `categories`, `fill`, `scale` and `unit`.
         edges: their `direction`, `ends` and `weight`, for a graph that was read.
         keeps_fragments: for molecules, whether salts and mixtures stay whole.
+        keeps_deuterium: whether heavy hydrogens stay atoms of their own.
+        edited: the feature columns that were transformed or replaced in `x` after reading.
     """
 
     columns: tuple[Column, ...] = ()
     edges: EdgeSchema | None = None
     keeps_fragments: bool | None = None
+    keeps_deuterium: bool | None = None
+    edited: tuple[str, ...] = ()
 
     def of_role(self, role: str) -> list[Column]:
         """The columns that are a "feature", "target", "id", "structure", "split" or "unused"."""
@@ -109,7 +113,7 @@ class Schema:
             for column in stored["columns"]
         ]
         edges = stored["edges"] and EdgeSchema(**_with_tuples(stored["edges"]))
-        return Schema(tuple(columns), edges, stored["keeps_fragments"])
+        return replace(Schema(**_with_tuples(stored)), columns=tuple(columns), edges=edges)
 
     def __repr__(self) -> str:
         rows = self._rows()
@@ -141,6 +145,8 @@ class Schema:
         if self.keeps_fragments is not None:
             kept = "kept whole" if self.keeps_fragments else "none; later ones become their parent"
             rows.append(["salts", "", "", kept])
+        if self.edited:
+            rows.append(["edited", "", "", listed(self.edited)])
         return rows
 
 

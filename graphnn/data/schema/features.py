@@ -1,11 +1,13 @@
 """A column as features."""
 
+from collections import Counter
+
 import numpy
 from numpy import ndarray
 
 from graphnn.data.schema.cells import Cells, Dialect
 from graphnn.data.schema.column import Column
-from graphnn.data.schema.spelling import folded, quoted
+from graphnn.data.schema.spelling import folded, plain, quoted
 
 MAX_CATEGORIES = 256
 
@@ -30,6 +32,11 @@ def describe_feature(cells: Cells, kind: str, is_asked_for: bool) -> tuple[Colum
         raise UselessColumnError(cells, "empty")
     if kind in ("number", "flag"):
         kind = "flag" if ((known == 0) | (known == 1)).all() else "number"
+    if (
+        kind == "flag" and len(known) < len(values) and known.all()
+    ):  # a column of ticks, where an empty cell is a no
+        values = known = numpy.nan_to_num(values)
+        return Column(cells.name, "feature", kind, (), (0.0,), tuple(known.std(0).tolist())), values
     mean = known.sum(0) / len(known)
     deviation = (numpy.square(known - mean).sum(0) / len(known)) ** 0.5
     fill, scale = tuple(mean.tolist()), tuple(deviation.tolist())
@@ -48,6 +55,10 @@ def dialect_of(cells: Cells, kind: str) -> Dialect:
 def _describe_categories(cells: Cells, is_asked_for: bool) -> tuple[Column, ndarray]:
     codes, words = cells.words()
     keys = [*map(folded, words)]
+    if any(
+        len(key) <= 2 and count > 2 for key, count in Counter(map(str.casefold, set(words))).items()
+    ):
+        keys = [*map(plain, words)]  # AA, Aa and aa are three genotypes
     categories = sorted(set(keys) - {"", *map(folded, cells.dialect.missing or ())})
     if not categories:
         raise UselessColumnError(cells, "empty")

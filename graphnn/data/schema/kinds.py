@@ -1,5 +1,6 @@
 """The type of a column, going by its cells."""
 
+import re
 from typing import Any
 
 from graphnn.data.schema import spelling
@@ -7,6 +8,7 @@ from graphnn.data.schema.cells import Cells
 
 KINDS = ("number", "flag", "category", "date", "vector")
 FEW_VALUES = 20
+_IS_OPEN_END = re.compile(r"\d+\+").fullmatch
 _SHORT_UNITS = {"", "k", "M", "g", "kg", "mg", "lb", "m", "cm", "mm", "km", "nM", "uM", "mM", "%"}
 
 
@@ -18,8 +20,11 @@ def kind_of(cells: Cells) -> str:
         return "date"
     if cells.holds_arrays:
         return "vector"
-    if all(map(_is_truth, cells.sample)) and all(map(_is_truth, cells.different())):
-        return "flag"
+    if all(map(_is_truth, cells.sample)) and all(map(_is_truth, different := cells.different())):
+        is_plain = any(str(cell).casefold() not in spelling.OTHER_TRUTH for cell in different)
+        return "flag" if is_plain or not different else "category"
+    if cells.values.dtype == "category" and cells.values.cat.categories.dtype.kind in "iu":
+        return "category"
     present = [cell for cell in cells.sample if not _is_no_number(cell)]
     numbers = {cell: _number(cell) for cell in set(present)}
     texts = [cell for cell in present if numbers[cell] is None]
@@ -41,10 +46,12 @@ def _are_measured(numbers: dict[Any, spelling.Number | None], num_texts: int, co
         is_spaced = any(" " in cell for cell in found if isinstance(cell, str))
         if not is_spaced and all(unit.isalpha() for unit in units - {""}):
             return False  # codes, such as 1st and 2nd, or the seats 12A and 12B
+    others = [cell for cell in numbers if cell not in found]
+    if others and len(found) <= FEW_VALUES and all(map(_IS_OPEN_END, others)):
+        return False  # such as 0, 1, 2 and 3+
     if 2 * num_texts <= count:
         return True
     # A few words may fill most rows, as `>10` or `inactive` do in an assay.
-    others = [cell for cell in numbers if cell not in found]
     is_varied = has_fractions or len(found) > FEW_VALUES
     return all(map(spelling.is_bound, others)) or (is_varied and len(found) >= len(others))
 
@@ -54,7 +61,10 @@ def _number(cell: Any) -> spelling.Number | None:
 
 
 def _is_truth(cell: Any) -> bool:
-    return cell in (0.0, 1.0, "0", "1") or str(cell).casefold() in spelling.TRUTH
+    return (
+        cell in (0.0, 1.0, "0", "1")
+        or str(cell).casefold() in spelling.TRUTH | spelling.OTHER_TRUTH
+    )
 
 
 def _is_no_number(cell: Any) -> bool:

@@ -1,27 +1,19 @@
-"""Columns that would flatter a score as features: row numbers, splits and copies of the target."""
+"""Columns that would flatter a score as features: row numbers, and copies of the target."""
 
 from functools import cached_property
 
 import numpy
-import torch
 from numpy import ndarray
-from torch import Tensor
 
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.kinds import FEW_VALUES
-from graphnn.data.schema.spelling import folded, name_parts
+from graphnn.data.schema.spelling import folded, listed, name_parts, quoted
 
-MASKS = ("train_mask", "val_mask", "test_mask")
-_PARTS = {
-    **dict.fromkeys(("train", "training"), 0),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), 1),
-    **dict.fromkeys(("test", "testing"), 2),
-}
-_SPLIT_WORDS = {"split", "fold", "holdout"}
-_FILLERS = {"is", "in", "for", "mask", "set", "data", "cv", "id"}
 _COUNTER_NAMES = {"index", "idx", "unnamed", "row", "row number", "row num", "rownum", "row id"}
-_ID_ENDINGS = {"id", "no", "nr", "number", "key", "serial", "index", "uid"}
+_ID_ENDINGS = {"id", "no", "nr", "number", "key", "serial", "index", "uid", "record", "seq"}
+_STEADY_MEASURES = {"year", "age", "depth", "height", "distance", "dose", "temperature"}
+_QUALIFIERS = {"unit", "units", "relation", "qualifier", "operator"}
 _MADE_BY_A_MODEL = {"predicted", "prediction", "pred", "probability", "prob", "proba", "spread"}
 _FEWEST_ROWS = 12
 """Fewer rows could show any pattern by chance."""
@@ -47,65 +39,14 @@ def counts_rows(name: str, values: ndarray) -> bool:
         return False
     if _ID_ENDINGS.intersection(name_parts(name)[-1:]):
         return name_parts(name)[-1] == "id" or len(found) >= _FEWEST_ROWS
+    if _STEADY_MEASURES.intersection(name_parts(name)):
+        return False
     # Measurements that fill half of their range would not all differ.
     return len(found) >= _FEWEST_ROWS and numpy.ptp(found) < 2 * len(found) * _step(found)
 
 
 def _step(ascending: ndarray) -> int:
     return int(numpy.gcd.reduce(numpy.diff(ascending).clip(max=2**53).astype(numpy.int64)))
-
-
-def is_split_name(name: str) -> bool:
-    words = {word for word in name_parts(name) if not word.isdecimal()} - _FILLERS
-    return len(words) == 1 and (words <= _SPLIT_WORDS or words <= _PARTS.keys())
-
-
-def find_split(columns: list[Cells]) -> tuple[list[Cells], dict[str, Tensor]]:
-    """The columns that share out the rows, and their masks: one of words, or a flag per part."""
-    worded = [cells for cells in columns if names_parts(cells)]
-    flagged = {
-        _PARTS[word]: cells
-        for cells in columns
-        if is_split_name(cells.name) and _is_flag(cells)
-        for word in name_parts(cells.name)
-        if word in _PARTS
-    }
-    for cells in sorted(worded, key=lambda cells: folded(cells.name)):
-        masks = masks_of(cells)
-        if masks["train_mask"].any() and (masks["val_mask"] | masks["test_mask"]).any():
-            return [cells], masks
-    if not flagged or flagged.keys() == {1}:
-        return [], {}
-    flags = {part: cells.numbers(allows_truth=True) == 1 for part, cells in flagged.items()}
-    rest = ~numpy.any([*flags.values()], axis=0)
-    nobody = numpy.zeros_like(rest)
-    parts = flags.get(0, rest), flags.get(1, nobody), flags.get(2, rest if 0 in flags else nobody)
-    if not parts[0].any() or (numpy.sum(parts, axis=0) > 1).any():
-        return [], {}
-    return [*flagged.values()], dict(zip(MASKS, map(torch.tensor, parts), strict=True))
-
-
-def masks_of(cells: Cells) -> dict[str, Tensor]:
-    """From a column that says "train", "val" or "test"."""
-    codes, words = cells.words()
-    parts = numpy.array([_PARTS.get(folded(word), -1 if word else -2) for word in words])[codes]
-    if (parts == -1).any():
-        raise cells.error((parts == -1).argmax(), "is not train, val or test")
-    return {mask: torch.from_numpy(parts == part) for part, mask in enumerate(MASKS)}
-
-
-def names_parts(cells: Cells) -> bool:
-    if cells.values.dtype.kind != "O" or cells.holds_arrays:
-        return False
-    if not all(folded(str(cell)) in _PARTS for cell in cells.sample):
-        return False
-    return all(folded(word) in _PARTS for word in cells.words()[1] if word)
-
-
-def _is_flag(cells: Cells) -> bool:
-    return all(
-        folded(word) in ("", "0", "1", "true", "false", "yes", "no") for word in cells.words()[1]
-    )
 
 
 class Target:
@@ -116,6 +57,28 @@ class Target:
         self.rows = numpy.flatnonzero(~numpy.isnan(labels))
         self.labels = labels[self.rows]
         self.class_words = {frozenset(name_parts(name)) for name in column.categories}
+
+    def check_is_unqualified(self, cells: Cells) -> None:
+        """Assay exports keep a measurement's unit, and any `>`, in columns of their own."""
+        words = set(name_parts(cells.name))
+        if (
+            self.column.kind != "number"
+            or not words & _QUALIFIERS
+            or not words <= _QUALIFIERS | self.words
+        ):
+            return
+        codes, texts = cells.words()
+        found = sorted(
+            {texts[code].strip("'\" ") for code in numpy.unique(codes[self.rows])} - {"", "="}
+        )
+        if any(text[0] in "<>≤≥" for text in found) or (
+            words & {"unit", "units"} and len(set(map(folded, found))) > 1
+        ):
+            raise ValueError(
+                f"{cells.origin}: {quoted(cells.name)} holds {listed(found)}, so the numbers in "
+                f"{quoted(self.column.name)} are not all measurements in one unit; convert or "
+                "remove those rows, or remove that column"
+            )
 
     def is_predicted_by_name(self, name: str) -> bool:
         """Such as `predicted_label`, or `probability_a` for a class `a`."""
@@ -133,6 +96,8 @@ class Target:
             return len(self.labels) < _FEWEST_ROWS or self._agreement(values) > 0.5
         if len(self.labels) < _FEWEST_ROWS:
             return False
+        if (is_empty := numpy.isnan(values)).any() and self._marks_one_class(is_empty):
+            return True
         if is_namesake:
             return self._agreement(values) > 0.8
         return self._is_one_to_one(values)
@@ -147,18 +112,48 @@ class Target:
     def _is_measured(self) -> bool:
         return self.column.kind == "number" and len(self._groups[0]) > FEW_VALUES
 
+    def follows_the_order_of(self, values: ndarray) -> bool:
+        """Whether the rows are sorted by class, and these `values` rise all through them."""
+        if not self._is_sorted or len(self.labels) < 2 * _FEWEST_ROWS:
+            return False
+        return bool((numpy.diff(values[self.rows]) > 0).all())
+
+    @cached_property
+    def _is_sorted(self) -> bool:
+        num_runs = (numpy.diff(self.labels) != 0).sum() + 1
+        return self.column.kind != "number" and 1 < num_runs == len(self._groups[0])
+
+    def is_given_away_by(self, values: ndarray) -> bool:
+        """Whether these few categories [rows] leave no doubt about the class."""
+        if self._is_measured or len(self.labels) < 5 * _FEWEST_ROWS:
+            return False
+        own, groups = numpy.nan_to_num(values[self.rows], nan=-1), self._groups[1]
+        count = len(numpy.unique(own))
+        return 5 * count <= len(own) and len(numpy.unique(own * len(own) + groups)) == count > 1
+
     def _is_one_to_one(self, values: ndarray) -> bool:
         firsts, groups = self._groups
         own = values[firsts]
-        if (
-            len(set(own[:256].tolist())) < len(own[:256])
-            or (own[groups] != values[self.rows]).any()
-        ):
+        if self._is_measured:  # in other units, perhaps rounded
+            start = numpy.diff(own[:256])
+            if not ((start >= 0).all() or (start <= 0).all()):
+                return False
+        elif len(set(own[:256].tolist())) < len(own[:256]):
             return False
+        if (own[groups] != values[self.rows]).any():
+            return False
+        count, steps = len(numpy.unique(own)), numpy.diff(own)
         if self.column.kind == "number":
-            steps = numpy.diff(own)
-            return len(own) > 1 and bool((steps > 0).all() or (steps < 0).all())
-        return 1 < len(numpy.unique(own)) == len(own) <= len(self.rows) / 3
+            is_varied = count > FEW_VALUES or count == len(own) > 1
+            return is_varied and bool((steps >= 0).all() or (steps <= 0).all())
+        return 1 < count == len(own) <= len(self.rows) / 3
+
+    def _marks_one_class(self, is_empty: ndarray) -> bool:
+        """Such as a reason for leaving, which only those who left have."""
+        groups, is_empty = self._groups[1], is_empty[self.rows]
+        if self._is_measured or min(is_empty.sum(), (~is_empty).sum()) < _FEWEST_ROWS / 2:
+            return False
+        return not numpy.isin(groups[is_empty], groups[~is_empty]).any()
 
     def _agreement(self, values: ndarray) -> float:
         """From 0 to 1: how much of the guesswork about either one the other saves."""
@@ -168,7 +163,7 @@ class Target:
         if pairs["value"].nunique() < 2:
             return 0.0
         if self._is_measured and pairs["value"].nunique() > FEW_VALUES:
-            return float(abs(pairs.corr("spearman").iloc[0, 1]) > 0.99)
+            return float(abs(pairs.corr("spearman").iloc[0, 1]) > 0.999)
         if self._is_measured:  # bands of the measurement, which do not overlap
             bands = pairs.groupby("value")["label"].agg(["min", "max"]).sort_values("min")
             return float((bands["max"].to_numpy()[:-1] <= bands["min"].to_numpy()[1:]).all())

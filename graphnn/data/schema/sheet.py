@@ -9,7 +9,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from graphnn.data.schema import roles, spelling
+from graphnn.data.schema import roles, spelling, split_columns
 from graphnn.data.schema.cells import Cells, Dialect, first_of
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.features import UselessColumnError, describe_feature
@@ -53,7 +53,10 @@ class Sheet:
         self, frame: "pandas.DataFrame", names: Sequence[str], origin: str, dialect: Dialect
     ) -> None:
         self.names, self.origin, self.num_rows = [*names], origin, len(frame)
-        columns = (values for _, values in frame.items())
+        # A duration counts in days, as a date does.
+        columns = (
+            v / numpy.timedelta64(1, "D") if v.dtype.kind == "m" else v for _, v in frame.items()
+        )
         self.cells = [
             Cells(v, name, origin, dialect) for v, name in zip(columns, names, strict=True)
         ]
@@ -102,11 +105,18 @@ class Sheet:
         chosen = [*map(self.find, targets)]
         labels = describe_targets([self.cells[at] for at in chosen], classes, of_nodes)
         self.described |= dict(zip(chosen, labels.columns, strict=True))
-        if labels.y is not None:
-            y = labels.y.double().numpy().reshape(self.num_rows, len(chosen))
+        self.compare_with(labels)
+        for target in self._targets:
+            for at in self._remaining():
+                target.check_is_unqualified(self.cells[at])
+        return labels
+
+    def compare_with(self, labels: Labels) -> None:
+        """Copies of these labels will be no features."""
+        if labels.y is not None and len(labels.y) == self.num_rows:
+            y = labels.y.double().numpy().reshape(self.num_rows, len(labels.columns))
             y = numpy.where(y < 0, numpy.nan, y) if labels.class_names else y
             self._targets = [*map(roles.Target, labels.columns, y.T)]
-        return labels
 
     def take_split(
         self, split: ColumnName | None, spared: Sequence[ColumnName] = ()
@@ -114,10 +124,10 @@ class Sheet:
         """The masks, from the column `split` or else from any that are a split."""
         if split is None:
             candidates = set(self._remaining()) - set(map(self.find, spared))
-            used, masks = roles.find_split([self.cells[at] for at in sorted(candidates)])
+            used, masks = split_columns.find_split([self.cells[at] for at in sorted(candidates)])
         else:
             used = [self.cells[self.find(split)]]
-            masks = roles.masks_of(used[0])
+            masks = split_columns.masks_of(used[0])
         for cells in used:
             self.take(self.cells.index(cells), "split")
         return masks
@@ -147,7 +157,7 @@ class Sheet:
     def _take_feature(self, at: int, kind: str | None, is_asked_for: bool) -> ndarray | None:
         cells = self.cells[at]
         try:
-            if not is_asked_for and roles.is_split_name(cells.name):
+            if not is_asked_for and split_columns.is_split(cells):
                 raise UselessColumnError(cells, "a split")
             if not is_asked_for and any(t.is_predicted_by_name(cells.name) for t in self._targets):
                 raise UselessColumnError(cells, "a prediction of the target")
@@ -158,6 +168,10 @@ class Sheet:
             reason = getattr(error, "reason", None)
             # Data without a target is for a fitted model, which may well know how to read this.
             may_go = (reason or not self._targets) and not is_asked_for
+            if reason is None and not may_go and kind is None:
+                raise ValueError(
+                    f"{error}. For codes, pass types={{{cells.name!r}: 'category'}}"
+                ) from None
             if not (may_go or reason == "empty"):
                 raise
             self.take(at, "unused", reason or f"unreadable: {error}")
@@ -169,15 +183,21 @@ class Sheet:
         if column.kind == "vector":
             return
         if column.kind == "category":
-            if roles.names_parts(cells):
-                raise UselessColumnError(cells, "a split")
             codes = numpy.where(values.any(1), values.argmax(1), numpy.nan)
         else:
             codes = values[:, 0]
         if column.kind == "number" and not column.unit and roles.counts_rows(cells.name, codes):
             raise UselessColumnError(cells, "ids or row numbers")
+        if column.kind == "number" and any(t.follows_the_order_of(codes) for t in self._targets):
+            raise UselessColumnError(cells, "a count of rows that are sorted by class")
         if any(target.is_repeated_by(cells.name, codes) for target in self._targets):
             raise UselessColumnError(cells, "a copy of the target")
+        if column.kind == "category" and any(t.is_given_away_by(codes) for t in self._targets):
+            warnings.warn(
+                f"{self.origin}: {quoted(cells.name)} alone gives every label. If it is only known "
+                "afterwards, leave it out with features=",
+                stacklevel=7,
+            )
 
     def _remaining(self) -> list[int]:
         return [at for at in range(len(self.names)) if at not in self.described]
@@ -196,6 +216,14 @@ class Sheet:
                 "column's mean in the training data",
                 stacklevel=5,
             )
+
+
+def in_order_of(rows: Any, y: Any) -> Any:
+    """pandas objects with the same labels on their rows go together by those."""
+    if not (hasattr(rows, "loc") and hasattr(y, "loc")) or len(rows) != len(y):
+        return y
+    wanted, own = rows.index, y.index
+    return y.loc[wanted] if own.is_unique and wanted.is_unique and wanted.isin(own).all() else y
 
 
 def array_labels(

@@ -5,12 +5,15 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.description import Schema, dialect_from
 from graphnn.data.schema.sheet import Sheet
 from graphnn.graph import Graph
+
+_WITNESSES = 24
 
 
 class Listed(NamedTuple):
@@ -29,6 +32,7 @@ class Source:
         paths: the files, which nothing that we write may replace.
         cells: the columns that `x` and `y` do not hold just as they were written.
         ids: the node of each row of those columns.
+        witnesses: a few rows of `x` as they were read, each after its node's position and id.
     """
 
     schema: Schema = field(default_factory=Schema)
@@ -36,6 +40,7 @@ class Source:
     cells: tuple[Cells, ...] = field(default=(), compare=False)
     ids: Sequence[Any] | None = field(default=None, compare=False, repr=False)
     listed: Listed | None = field(default=None, compare=False)
+    witnesses: Sequence[Sequence[Any]] = field(default=(), compare=False, repr=False)
 
     @staticmethod
     def of(*sheets: Sheet) -> "Source":
@@ -52,6 +57,38 @@ class Source:
         """With these fields of the schema changed."""
         return replace(self, schema=replace(self.schema, **changes))
 
+    def witnessing(self, data: Any) -> "Source":
+        """With witnesses of `data.x`, which this source has just given."""
+        if data.x is None:
+            return self
+        nodes = range(0, len(data.x), len(data.x) // _WITNESSES + 1)
+        ids = data.node_ids or range(len(data.x))
+        return replace(self, witnesses=[(at, ids[at], data.x[at].tolist()) for at in nodes])
+
+    def edited_in(self, data: Any) -> tuple[str, ...]:
+        """The columns that have changed in most rows. Mending a few cells does not count."""
+        columns = self.schema.of_role("feature")
+        if not self.witnesses or data.x is None:
+            return ()
+        if data.num_features != len(self.witnesses[0][2]):
+            return tuple(column.name for column in columns)
+        ids = data.node_ids or range(len(data.x))
+        if any(at >= len(ids) or ids[at] != name for at, name, _ in self.witnesses):
+            places = {name: at for at, name in enumerate(ids)}
+        else:
+            places = {name: at for at, name, _ in self.witnesses}
+        present = [(places[name], row) for _, name, row in self.witnesses if name in places]
+        if not present:
+            return ()
+        nodes, rows = zip(*present, strict=True)
+        now = data.x.detach().to_dense()[[*nodes]].cpu().flatten(1)
+        then = torch.tensor(rows, dtype=torch.float64).to(now.dtype)
+        is_edited = 2 * (now != then).sum(0) > ((now != 0) | (then != 0)).sum(0)
+        widths = [len(column.feature_names) for column in columns]
+        return tuple(
+            c.name for c, flags in zip(columns, is_edited.split(widths), strict=True) if flags.any()
+        )
+
     def stored(self) -> dict[str, Any]:
         """For JSON. It leaves out the paths, and the cells of unused columns."""
         used = {column.name for column in self.schema.of_role("feature")}
@@ -61,7 +98,12 @@ class Source:
             if cells.name in used
         ]
         ids = [*self.ids] if columns and self.ids is not None else None
-        return {"schema": asdict(self.schema), "cells": columns, "ids": ids}
+        return {
+            "schema": asdict(self.schema),
+            "cells": columns,
+            "ids": ids,
+            "witnesses": self.witnesses,
+        }
 
     @staticmethod
     def restored(stored: dict[str, Any] | None, path: Path) -> "Source":
@@ -69,7 +111,9 @@ class Source:
         if stored is None:
             return Source(paths=paths)
         cells = tuple(_restored(column, str(path)) for column in stored["cells"])
-        return Source(Schema.of(stored["schema"]), paths, cells, stored["ids"])
+        return Source(
+            Schema.of(stored["schema"]), paths, cells, stored["ids"], None, stored["witnesses"]
+        )
 
 
 def _is_in_tensors(sheet: Sheet, at: int) -> bool:

@@ -13,6 +13,10 @@ NO_NUMBER = EMPTY | {
 }
 """What also means "no value" in a column of numbers or dates. Among words, it may be a word."""
 TRUTH = {"true": 1.0, "yes": 1.0, "active": 1.0, "false": 0.0, "no": 0.0, "inactive": 0.0}
+OTHER_TRUTH = {"y": 1.0, "t": 1.0, "positive": 1.0, "n": 0.0, "f": 0.0, "negative": 0.0}
+"""These are yes and no only where a flag is expected."""
+MULTIPLIERS = frozenset({"%", "‰", "k", "K", "M", "B", "bn"})
+"""Units that change what the number means, so that a bare number cannot stand beside them."""
 
 _CURRENCY = r"[A-Z]{0,2}\$|[£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF"
 _UNIT_LETTER = r"[^\W\d_]|[%‰°$£¥\u20a0-\u20bf]"
@@ -38,7 +42,9 @@ _NAMED_MONTH = re.compile(
     rf"|{_DAY}[- /]{_MONTH}[- /]\d\d|\d{{4}}[- /]{_MONTH}[- /]{_DAY}){_CLOCK}",
     re.IGNORECASE,
 )
-_FIRST_YEAR_OF_1900S = 69  # as POSIX reads a year of two digits
+_SHORT_YEAR = re.compile(rf"^({_DAY}[- /]{_MONTH}[- /])(\d\d)(?!\d)", re.IGNORECASE)
+_PHONE = re.compile(r"(\+\d+|0\d+|\d{3})( \d{2,4})* \d{4,8}|(\+|0)\d+( \d{2,4})+")
+_FIRST_YEAR_OF_1900S = 40  # for a year of two digits, which is more often of a birth than of a plan
 _VECTOR_GAP = re.compile(r"\s*[,;|]\s*|\s+")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
@@ -105,6 +111,7 @@ def date(text: str) -> Date | None:
     """Such as `2021-01-10`, `10 Jan 2021` or `10/01/21`. With dots, the day comes first."""
     text = plain(text)
     if _YEAR_FIRST.fullmatch(text) or _NAMED_MONTH.fullmatch(text):
+        text = _SHORT_YEAR.sub(lambda found: found[1] + _with_century(found[2]), text)
         return Date(text, text)
     found = _YEAR_LAST.fullmatch(text)
     if found is None:
@@ -113,7 +120,7 @@ def date(text: str) -> Date | None:
     if len(year) == 2:
         if "." in gap and len(first + second) < 4:  # a version, such as 1.2.10
             return None
-        year = ("19" if int(year) >= _FIRST_YEAR_OF_1900S else "20") + year
+        year = _with_century(year)
     day_first, month_first = (
         f"{year}-{month:0>2}-{day:0>2}{clock}" if 1 <= int(month) <= 12 and int(day) <= 31 else None
         for day, month in ((first, second), (second, first))
@@ -123,8 +130,14 @@ def date(text: str) -> Date | None:
     return Date(day_first, month_first) if day_first or month_first else None
 
 
+def _with_century(year: str) -> str:
+    return ("19" if int(year) >= _FIRST_YEAR_OF_1900S else "20") + year
+
+
 def vector(text: str) -> list[float] | None:
     """Such as `0,1,0` or `[0.5 2]`."""
+    if _PHONE.fullmatch(text):
+        return None
     inner = text.strip("[]() \t\n")
     parts = _VECTOR_GAP.split(inner.replace(",", ".") if ";" in inner else inner)
     try:

@@ -27,6 +27,7 @@ _PLAIN_NAMES = {"y", "target", "column"}
 _MEASURE_WORDS = {"percent", "pct", "percentage", "age", "rank", "count", "score", "year", "price"}
 _NO_LABEL_WORDS = ("unknown", "unlabeled", "unlabelled", "not tested", "not determined", "-1")
 _NO_LABEL_NUMBERS = (-1, -9, -99, -100, -999, -9999)
+_NINES = (999, 9999, 99999, 999999)
 _STARTS_AS_NUMBER = re.compile(r"[<>~=≤≥≈]*\s*[-+$€£]?\.?\d").match
 _MERE_PUNCTUATION = re.compile(r"(?<!\d)[-\s_.,;:'\"]+(?=\w)(?!\d)|[\s_.,;:!'\"]+$|[\u0300-\u036f]")
 
@@ -74,6 +75,13 @@ def have_repeats(values: ndarray | Tensor, counts: ndarray | Tensor) -> bool:
 def _describe(cells: Cells, classes: bool | None, of_nodes: bool) -> tuple[Column, ndarray]:
     kind = kind_of(cells)
     is_words = kind == "flag" and not any(map(_is_digits, cells.sample))
+    if (
+        kind == "flag"
+        and len(cells.different()) > 2
+        and (classes or (classes is None and of_nodes))
+    ):
+        values = numpy.nan_to_num(cells.numbers(allows_truth=True), nan=-1)  # yes, Yes and 1 alike
+        return Column(cells.name, "target", "category", ("no", "yes")), values.astype(numpy.int64)
     if classes is None and kind not in ("number", "flag"):
         _check_are_classes(cells, kind)
         classes = True
@@ -81,7 +89,7 @@ def _describe(cells: Cells, classes: bool | None, of_nodes: bool) -> tuple[Colum
         classes = of_nodes
     if classes and (is_words or kind not in ("number", "flag") or _has_words(cells, kind)):
         return _named_classes(cells)
-    values = cells.numbers(allows_truth=kind == "flag")
+    values = cells.numbers(allows_truth=kind != "number")
     if classes is None and cells.unit and len(set(cells.sample)) == 2 and of_nodes:
         return _named_classes(cells)
     may_be_classes = of_nodes if classes is None else classes
@@ -156,8 +164,10 @@ def _numbers_are_classes(cells: Cells, values: ndarray, counts: ndarray) -> bool
 
 
 def _no_label_mark(cells: Cells, values: ndarray, may_be_classes: bool) -> float | None:
-    """The number, such as -1 or -999, that stands below the labels to say that there is none."""
+    """The number, such as -1 or -999, that stands apart from the labels to mean none."""
     found, counts = numpy.unique(values[~numpy.isnan(values)], return_counts=True)
+    if len(found) > 3 and found[-1] in _NINES and found[-1] - found[-2] > 3 * numpy.ptp(found[:-1]):
+        return float(found[-1])
     if len(found) < 3 or found[0] not in _NO_LABEL_NUMBERS:
         return None
     lowest, others = float(found[0]), found[1:]
@@ -189,7 +199,13 @@ def _named_classes(cells: Cells) -> tuple[Column, ndarray]:
             key for key in keys if key.casefold() not in spelling.EMPTY.union(_NO_LABEL_WORDS)
         }
         guessed = _NO_LABEL_WORDS if len(others) > 1 else ()
-    marks = spelling.EMPTY.union(cells.dialect.missing or guessed)
+    marks = (
+        {""}
+        if cells.dialect.missing == ()
+        else {*spelling.EMPTY, *(cells.dialect.missing or guessed)}
+    )
+    if "+" in keys:
+        marks.discard("-")
     names: dict[str, str] = {}  # the commonest spelling of each class
     for at in numpy.bincount(codes, minlength=len(words)).argsort(kind="stable")[::-1]:
         if keys[at].casefold() not in marks:

@@ -45,10 +45,12 @@ def parent_of(smiles: str) -> Parent:
         (rank, parent), others = ranked[-1], ranked[:-1]
         if any(Chem.GetFormalCharge(mol) for _, mol in others):
             parent = rdMolStandardize.Uncharger().uncharge(parent)
+    # Taking the charge off a metal's complex can leave a molecule that is not valid.
+    found = next(filter(parse, map(Chem.MolToSmiles, (parent, ranked[-1][1]))), smiles)
     is_guessed = any(
         other[:2] == rank[:2] and other[2] > 1 and other[-1] != rank[-1] for other, _ in others
     )
-    return Parent(Chem.MolToSmiles(parent), is_guessed)
+    return Parent(found, is_guessed)
 
 
 def _rank(fragment: Any) -> tuple[bool, bool, int, str]:

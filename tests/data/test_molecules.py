@@ -198,6 +198,14 @@ def test_a_smiles_file_with_columns(tmp_path, text):
     assert read_molecules(tmp_path / "a.smi", targets=-1).y.tolist() == [[1.5], [2]]
 
 
+def test_every_salt_in_tox21_has_a_parent(data_root):
+    table = pandas.read_csv(data_root / "moleculenet/tox21.csv.gz")
+    salts = [s for s in table["smiles"] if "." in s and Chem.MolFromSmiles(s)]
+    parents = Molecules(salts).prepared(gnn.data.Schema(keeps_fragments=False), warns=False)
+    assert len(salts) > 200
+    assert min(len(item.x) for item in parents) > 0
+
+
 def test_a_split_column_is_the_split():
     table = pandas.DataFrame(
         {"smiles": ["C", "N", "O"], "y": [1.5, 2, 3], "Set": ["test", "train", "val"]}

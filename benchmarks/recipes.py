@@ -10,6 +10,7 @@ from pathlib import Path
 import scipy.sparse
 import torch
 import torch_geometric.nn as pyg
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 from sklearn.neural_network import MLPClassifier
 
@@ -47,6 +48,9 @@ def nodes() -> None:
         "pubmed": gnn.data.load("pubmed"),
         "cora, random edges": rewired(cora, False),
         "cora, edges between classes": rewired(cora, True),
+        "cora, two irrelevant features": gnn.data.GraphData(
+            cora.graph, torch.randn(2708, 2), cora.y
+        ),
     }
     for name, data in tasks.items():
         ours, theirs = [], []
@@ -65,6 +69,23 @@ def nodes() -> None:
             ours.append(report.test["accuracy"])
             theirs.append(best.score(*test))
         print(f"{name}: for_data {percent(ours)}, MLP {percent(theirs)}", flush=True)
+
+
+def rare() -> None:
+    """3% of the nodes are positive. The same labels as a measurement are the score to match."""
+    for name in ("cora", "citeseer"):
+        papers, scores = gnn.data.load(name), {"classes": [], "a measurement": []}
+        for seed in range(20):
+            is_topic = papers.y == seed % papers.num_classes
+            y = (is_topic & (torch.rand(len(is_topic)) < 0.03 / is_topic.float().mean())).long()
+            split = gnn.data.random_split(len(y), (0.5, 0.15, 0.35), seed, y)
+            for kind, labels in zip(scores, (y, 2.0 * y), strict=True):
+                data = gnn.data.GraphData(papers.graph, papers.x, labels)
+                model = gnn.models.for_data(data, seed=seed)
+                gnn.fit(model, data, split=split, seed=seed, progress=False)
+                predicted = gnn.predict(model, data)[split[2], -1]
+                scores[kind].append(roc_auc_score(y[split[2]], predicted))
+        print(name, *(f"as {kind} {percent(found)}" for kind, found in scores.items()), flush=True)
 
 
 def gin() -> None:
@@ -123,4 +144,4 @@ def sampled() -> None:
 
 
 if __name__ == "__main__":
-    run_jobs(__doc__, nodes, gin, sampled)
+    run_jobs(__doc__, nodes, rare, gin, sampled)

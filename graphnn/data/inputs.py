@@ -57,7 +57,8 @@ def compact(x: Tensor) -> Features:
 
 
 def as_matrix(x: Tensor) -> Tensor:
-    x = x.detach().to_dense()
+    # The same tensor where it can be, because the pattern of its zeros is remembered by that.
+    x = (x.detach() if x.requires_grad else x).to_dense()
     return x.unsqueeze(1) if x.dim() == 1 else x.flatten(1)
 
 

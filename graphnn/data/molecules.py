@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from graphnn.data.graph_set import GraphSet
+from graphnn.data.row_keys import graph_keys
 from graphnn.data.schema.description import Schema
 from graphnn.data.schema.sheet import array_labels, in_order_of
 from graphnn.data.schema.source import Source
@@ -118,29 +119,28 @@ class Molecules(GraphSet):
 
     def random_split(self, fractions: Fractions = FRACTIONS, seed: int = 0) -> Split:
         """The valid rows, split at random. Repeats and salts of a molecule stay in one part."""
-        return self._split(False, fractions, seed)
+        return self._split(self.identities()[self.is_valid.numpy()].tolist(), fractions, seed)
 
     def scaffold_split(self, fractions: Fractions = FRACTIONS, seed: int = 0) -> Split:
         """The valid rows, split so that no Bemis-Murcko scaffold is in two parts."""
-        return self._split(True, fractions, seed)
+        return self._split(self.scaffolds(), fractions, seed)
 
-    def groups(self, by_scaffold: bool) -> list[str]:
-        """For each valid row, its scaffold or else the canonical SMILES of its parent."""
-        from rdkit import Chem, rdBase
+    def identities(self) -> numpy.ndarray:
+        """uint64 [rows], which is the same for each spelling and each salt of a molecule."""
+        return graph_keys(self.prepared(Schema(keeps_fragments=False), warns=False))
+
+    def scaffolds(self) -> list[str]:
+        """The Bemis-Murcko scaffold of each valid row."""
+        from rdkit import rdBase
         from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
-        smiles = [*compress(self.smiles, self.is_valid.tolist())]
-        parents = {} if by_scaffold else _parents(smiles)
-        mols = (featuriser().parse(parents[s].smiles if s in parents else s) for s in smiles)
+        mols = map(featuriser().parse, compress(self.smiles, self.is_valid.tolist()))
         with rdBase.BlockLogs():
-            return [
-                MurckoScaffoldSmiles(mol=mol) if by_scaffold else Chem.MolToSmiles(mol)
-                for mol in mols
-            ]
+            return [MurckoScaffoldSmiles(mol=mol) for mol in mols]
 
-    def _split(self, by_scaffold: bool, fractions: Fractions, seed: int) -> Split:
+    def _split(self, groups: list[Any], fractions: Fractions, seed: int) -> Split:
         rows = self.is_valid.nonzero().squeeze(1)
-        train, val, test = group_split(self.groups(by_scaffold), fractions, seed)
+        train, val, test = group_split(groups, fractions, seed)
         return rows[train], rows[val], rows[test]
 
     def _subset(self, rows: numpy.ndarray) -> Self:

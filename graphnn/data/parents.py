@@ -1,6 +1,6 @@
 """The parent of a salt or a solvate. This module needs RDKit."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from rdkit import Chem, rdBase
@@ -37,6 +37,7 @@ class Parent(NamedTuple):
     """Whether another fragment was left that is no known counter-ion or solvent."""
 
 
+@lru_cache(maxsize=4096)  # a fit asks for its split and for its record of rows
 def parent_of(smiles: str) -> Parent:
     """The largest fragment that is no counter-ion or solvent, without the charge of its salt."""
     with rdBase.BlockLogs():

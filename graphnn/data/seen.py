@@ -19,7 +19,6 @@ from graphnn.data.row_keys import (
     unique_or_zero,
     unpacked,
 )
-from graphnn.data.schema.description import Schema
 from graphnn.data.splits import Split
 
 TRAIN, VAL, TEST, NEW = range(4)
@@ -33,9 +32,7 @@ class RowKeys:
         self.has_ids = isinstance(data, GraphSet) or data.node_ids is not None
         self.contents = None
         if isinstance(data, Molecules):
-            self.names = graph_keys(data.prepared(Schema(keeps_fragments=False), warns=False))[
-                rows.numpy()
-            ]
+            self.names = data.identities()[rows.numpy()]
         elif isinstance(data, GraphSet):
             self.names = graph_keys(data)[rows.numpy()]
             self.contents = graph_keys(data, is_rough=True)[rows.numpy()]

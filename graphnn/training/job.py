@@ -137,9 +137,11 @@ class Job:
         """Trains an `IdNetwork` that has promise. It keeps its nodes only if it beats `rival`."""
         spares = [member for member in choice.members if isinstance(member, IdNetwork)]
         spare = next((member for member in spares if member.num_nodes), None)
+        if spare is None and self._hearsay is None:
+            return None
         rival_errors, hearsay = self._val_errors(choice.members[rival]), self._hearsay
         if spare is None:
-            if not workers.from_first(hearsay and hearsay.squared_error < rival_errors.sum()):
+            if workers.from_first(bool(hearsay.squared_error >= rival_errors.sum())):
                 return None
             fitting = (s for s in spares if (s.spread is not None) == hearsay.neighbours_agree)
             spare = next(fitting, spares[0])

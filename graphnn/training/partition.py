@@ -118,7 +118,7 @@ def _continued(
         return _drawn(data, y, is_usable, split, seed)
     parts = earlier.clone()
     if isinstance(data, Molecules) and split == "scaffold":
-        parts[is_usable] = _lowest_in_group(parts[is_usable], data[is_usable].groups(True))
+        parts[is_usable] = _lowest_in_group(parts[is_usable], data[is_usable].scaffolds())
     is_new = is_usable & (parts == NEW)
     parts[is_new] = TRAIN
     if is_new.sum() >= _FEWEST_NEW_ROWS:

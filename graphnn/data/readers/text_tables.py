@@ -225,11 +225,11 @@ def filled_rows(frame: "pandas.DataFrame") -> numpy.ndarray:
         if is_filled.all():
             break
         cells = frame.iloc[:, at]
+        if cells.dtype.kind != "O":
+            is_filled |= cells.notna().to_numpy()
+            continue
         rest = numpy.flatnonzero(~is_filled & cells.notna().to_numpy())
-        is_text = cells.dtype.kind == "O"
-        is_filled[rest] = (
-            [not str(c).isspace() for c in cells.to_numpy()[rest]] if is_text else True
-        )
+        is_filled[rest] = [not str(cell).isspace() for cell in cells.to_numpy()[rest]]
     return is_filled
 
 

@@ -98,7 +98,7 @@ def fit(
         torch.manual_seed(seed)
         job = Job(model, task, data, y, parts, fanouts, given, seed, progress)
         job.probe()
-        with Checkpoint(checkpoint, model, job.run() if checkpoint else None, resume) as state:
+        with Checkpoint(checkpoint, model, job.identity() if checkpoint else None, resume) as state:
             job.train(state, is_first=earlier is None)
     model.eval()
 

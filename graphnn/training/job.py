@@ -75,7 +75,7 @@ class Job:
             raise ValueError("the members must all give a row per node, or all a row per graph")
         self.task = replace(task, pools=any(pools))
 
-    def run(self) -> Run:
+    def identity(self) -> Run:
         """What a checkpoint must share with this call."""
         task, data, parts = self.task, self.data, self.parts
         outputs = (task.target_names, task.class_names, task.is_binary, task.mean, task.scale)

@@ -70,23 +70,14 @@ def _with_repeats_together(parts: list[Tensor], keys: RowKeys) -> list[Tensor]:
     rows = keys.is_usable.nonzero().squeeze(1)
     _, firsts, groups = numpy.unique(keys.names, return_index=True, return_inverse=True)
     together = [rows[torch.isin(rows[firsts[groups]], part)] for part in parts]
-    return (
-        together
-        if all(len(new) or not len(old) for new, old in zip(together, parts, strict=True))
-        else parts
-    )
+    is_emptied = any(len(old) and not len(new) for old, new in zip(parts, together, strict=True))
+    return parts if is_emptied else together
 
 
 def _as_rows(part: Any, count: int, name: str) -> Tensor:
-    """A 0 or a 1 for each row is a mask."""
-    values = torch.as_tensor(part) if hasattr(part, "ndim") and not hasattr(part, "index") else None
-    if (
-        values is not None
-        and values.shape == (count,)
-        and count > 2
-        and ((values == 0) | (values == 1)).all()
-    ):
-        part = values.bool()
+    if isinstance(part, Tensor | numpy.ndarray) and part.shape == (count,) and count > 2:
+        is_mask = ((part == 0) | (part == 1)).all()
+        part = part == 1 if is_mask else part
     return node_list([] if part is None else part, count, f"the {name} rows")
 
 

@@ -31,7 +31,7 @@ _ROLES = {
     *(word for pair in _PAIRS + _WEAK_PAIRS for word in pair),
 }
 _ENDS_IN_ID = re.compile(r".*(?<!val)id").fullmatch
-_WIDEST_LIST, _FEWEST_SAMPLED = 4, 35
+_WIDEST_LIST, _WIDEST_SEARCH, _FEWEST_SAMPLED = 4, 20, 35
 
 
 def named_ends(names: Sequence[str]) -> list[int] | None:
@@ -66,31 +66,46 @@ def find_ends(table: Table) -> list[int]:
         return filled[:2]
     columns = [at for at in filled if not _is_attribute(table, at)]
     columns = columns if len(columns) >= 2 else filled
-    ends, unclear = (
-        columns[:2],
-        ValueError(
-            f"{table.origin}: the ends may be any two of {listed(names)}; name them with ends="
-        ),
-    )
-    twins = [[a, b] for a, b in combinations(columns[:20], 2) if _are_twins(names[a], names[b])]
-    twins = [pair for pair in twins if _could_be_ends(table, *pair)]
-    if ends in twins:  # then only others of the same pattern compete, and not `start` and `end`
-        twins = [pair for pair in twins if _differing(names, pair) == _differing(names, ends)]
-    if twins:
-        # An account tells nodes apart better than its bank does.
-        best = max(twins, key=lambda pair: _count_different(table, pair))
-        if any(at in pair for pair in twins for at in ends) or _has_own_id(table, columns):
-            ends = best
-        elif len(name_parts(names[best[0]])) > 1 and _count_different(
-            table, best
-        ) > 2 * _count_different(table, ends):
-            raise unclear
-    elif _has_own_id(table, columns):
-        ends = [at for at in columns if name_parts(names[at]) not in (["id"], ["key"])][:2]
-        shared = set(table.first_cells(ends[0])) & set(table.first_cells(ends[1]))
-        if all(map(str.isdecimal, shared)):  # the id may as well be that of the source
-            raise unclear
+    ends = _best_twins(table, columns)
+    if ends is None:
+        ends = _beside_own_id(table, columns) if _has_own_id(table, columns) else columns[:2]
     return ends[::-1] if _leads(names[ends[1]], names[ends[0]]) else ends
+
+
+def _best_twins(table: Table, columns: list[int]) -> list[int] | None:
+    """The pair of like names with the most different cells: accounts, rather than their banks."""
+    names, first_two = table.names, columns[:2]
+    twins = [
+        [a, b]
+        for a, b in combinations(columns[:_WIDEST_SEARCH], 2)
+        if _are_twins(names[a], names[b]) and _could_be_ends(table, a, b)
+    ]
+    if first_two in twins:  # then only those of the same pattern compete, and not `start` and `end`
+        twins = [pair for pair in twins if _differing(names, pair) == _differing(names, first_two)]
+    if not twins:
+        return None
+    best = max(twins, key=lambda pair: _count_different(table, pair))
+    if any(at in pair for pair in twins for at in first_two) or _has_own_id(table, columns):
+        return best
+    is_rival = _count_different(table, best) > 2 * _count_different(table, first_two)
+    if is_rival and len(name_parts(names[best[0]])) > 1:
+        raise _unclear(table)
+    return None
+
+
+def _beside_own_id(table: Table, columns: list[int]) -> list[int]:
+    """The next two, if they share a name. Otherwise the id may as well be that of the source."""
+    ends = [at for at in columns if not _is_bare_id(table.names[at])][:2]
+    shared = set(table.first_cells(ends[0])) & set(table.first_cells(ends[-1]))
+    if len(ends) < 2 or all(map(str.isdecimal, shared)):
+        raise _unclear(table)
+    return ends
+
+
+def _unclear(table: Table) -> ValueError:
+    return ValueError(
+        f"{table.origin}: the ends may be any two of {listed(table.names)}; name them with ends="
+    )
 
 
 def name_two_kinds(first: str, second: str) -> bool:
@@ -162,12 +177,12 @@ def _is_attribute(table: Table, at: int) -> bool:
 
 
 def _has_own_id(table: Table, columns: list[int]) -> bool:
-    ids = [
-        table.first_cells(at)
-        for at in columns[:2]
-        if name_parts(table.names[at]) in (["id"], ["key"])
-    ]
+    ids = [table.first_cells(at) for at in columns[:2] if _is_bare_id(table.names[at])]
     return len(columns) > 2 and any(len(set(cells)) == len(cells) for cells in ids)
+
+
+def _is_bare_id(name: str) -> bool:
+    return name_parts(name) in (["id"], ["key"])
 
 
 def _could_be_ends(table: Table, first: int, second: int) -> bool:

@@ -1,9 +1,10 @@
 """The user's own fields of a graph, which belong to its nodes, its edges or the whole."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy
+import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
@@ -28,6 +29,28 @@ def node_fields(extras: Mapping[str, Any], graph: Graph) -> list[str]:
         for name, values in extras.items()
         if _num_rows(name, values) == graph.num_dst and "edge" not in name
     ]
+
+
+def ragged_fields(graphs: Sequence[Any]) -> list[str]:
+    """Those of these PyG graphs that cannot be joined into one tensor, and so stay lists."""
+
+    def form(graph: Any, name: str) -> Any:
+        if name not in graph:
+            return "absent"
+        values = graph[name]
+        if isinstance(values, Mapping):
+            return frozenset(values)
+        if not isinstance(values, Tensor) or not values.dim() or values.layout != torch.strided:
+            return None
+        return values.movedim(graph.__cat_dim__(name, values) or 0, 0).shape[1:]
+
+    names = {name for graph in graphs for name in graph.keys()} - {
+        "x",
+        "y",
+        "edge_index",
+        "num_nodes",
+    }
+    return sorted(name for name in names if len({form(graph, name) for graph in graphs}) > 1)
 
 
 def rows_of(values: Any, rows: Tensor) -> Any:

@@ -237,7 +237,7 @@ class GraphData:
             )
             sheet.compare_with(labels)
             is_table = any(isinstance(name, str) for name in getattr(self.x, "columns", ()))
-            self.x = sheet.take_features(None if is_table else range(len(sheet.names)), {})
+            self.x = sheet.take_features(None, {}) if is_table else sheet.take_array()
             own = Source.of(sheet)
             source = replace(source, cells=own.cells, ids=None).described(
                 columns=own.schema.columns

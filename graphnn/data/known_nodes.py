@@ -40,15 +40,28 @@ class KnownNodes:
 
     def positions_in(self, data: GraphData) -> Tensor:
         """[nodes]: where each node of `data` stands in `ids`, or -1."""
+        known, own = unpacked(self.features), content_keys(data.x)  # type: ignore[arg-type]
         found = positions_among(self.ids, data).numpy()
-        is_same = unpacked(self.features)[found] == content_keys(data.x)  # type: ignore[arg-type]
-        if not is_same.all():
-            is_same |= self._keep_their_neighbour(found, data)
+        is_same = (found >= 0) & (known[found] == own)
+        if is_same.all():
+            return torch.from_numpy(found)
+        if data.node_ids is None:  # positions shift, and then features are the better guide
+            order = known.argsort()
+            alike = order[known.searchsorted(own, sorter=order).clip(max=len(known) - 1)]
+            if (is_alike := known[alike] == own).mean() > 0.5:
+                return torch.from_numpy(numpy.where(is_alike, alike, -1))
+        is_same |= self._keep_their_neighbour(found, data)
+        is_same &= not self._are_others(found, is_same)
         return torch.from_numpy(numpy.where(is_same, found, -1))
 
     def is_another_graph(self, data: GraphData) -> bool:
         found = positions_among(self.ids, data).numpy()
-        return bool(self._keep_their_neighbour(found, data)[found >= 0].mean() < _FEWEST_KEPT)
+        return self._are_others(found, self._keep_their_neighbour(found, data))
+
+    def _are_others(self, found: ndarray, is_same: ndarray) -> bool:
+        """Whether so few of the known ids are the same nodes that those few are chance."""
+        is_telling = (found >= 0) & (unpacked(self.neighbours).astype(numpy.int64)[found] != found)
+        return bool(is_same[is_telling].sum() < _FEWEST_KEPT * is_telling.sum())
 
     def _keep_their_neighbour(self, found: ndarray, data: GraphData) -> ndarray:
         """bool [nodes]. A node that had none has lost none."""
@@ -68,6 +81,15 @@ def positions_among(ids: list[Any], data: GraphData) -> Tensor:
     return torch.tensor(
         [places.get(str(name), -1) for name in own], dtype=torch.int64, device="cpu"
     )
+
+
+def is_among_strangers(is_known: Tensor, data: GraphData) -> Tensor:
+    """bool [nodes]: those that are new, and whose neighbours are mostly new too."""
+    if is_known.all():
+        return ~is_known
+    ends, others = _both_ways(data)
+    known = numpy.bincount(ends, is_known.numpy()[others], len(is_known))
+    return ~is_known & torch.from_numpy(2 * known <= numpy.bincount(ends, minlength=len(is_known)))
 
 
 def is_far_from(is_known: Tensor, data: GraphData) -> Tensor:

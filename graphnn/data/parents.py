@@ -27,6 +27,10 @@ _OTHER_COUNTER_IONS = {
         "OC(=O)C(C)O",  # lactate
         "OC(=O)C(O)C(O)C(O)C(O)CO",  # gluconate
         "Oc1c([N+](=O)[O-])cc([N+](=O)[O-])cc1[N+](=O)[O-]",  # picrate
+        "CCN(CC)CC",  # triethylamine
+        "NC(CO)(CO)CO",  # tromethamine
+        "CNCC(O)C(O)C(O)C(O)CO",  # meglumine
+        "C[N+](C)(C)CCO",  # choline
     )
 }
 

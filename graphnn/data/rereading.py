@@ -68,6 +68,9 @@ class _Table:
 
     def features(self, wanted: Column) -> ndarray:
         """[nodes, width]"""
+        if len(wanted.categories) == 1 and _found(self.cells, wanted.feature_names[0]) is not None:
+            # What looked like a flag, `a=b`, is a column of that name.
+            wanted = Column(wanted.feature_names[0], "feature", "number", fill=wanted.fill)
         cells, own = _found(self.cells, wanted.name), _found(self.own, wanted.name)
         is_unedited = self._unedited_rows(cells, own)
         values = (

@@ -48,7 +48,7 @@ class Task:
     """The rows that the model has been trained, validated and tested on."""
     known_nodes: KnownNodes | None = field(default=None, repr=False)
     """Those of an `IdNetwork`, where the features said too little."""
-    paths: tuple[Path, ...] = field(default=(), compare=False, repr=False)
+    paths: tuple[Path | str, ...] = field(default=(), compare=False, repr=False)
     """The files that the model came from, which nothing may replace. They are not saved."""
     fingerprints: list[str] = field(default_factory=list, repr=False)
     """Those of the training files, by which they are still known after loading."""

@@ -12,6 +12,7 @@ from torch.nn import Module
 
 from graphnn.data import container
 from graphnn.data.readers.files import PathLike
+from graphnn.data.schema.spelling import listed
 from graphnn.runtime.modes import keeping_modes
 from graphnn.training import workers
 from graphnn.training.feeds import Feed
@@ -19,6 +20,7 @@ from graphnn.training.report import History
 
 State = dict[str, Tensor]
 
+_LIBRARIES = ("torch", "torch_geometric", "graphnn")
 _COMPARED_NUMBERS = 4_096
 _WORK_PER_WRITE = 20  # training lasts at least this many times as long as writing
 
@@ -54,6 +56,7 @@ class Checkpoint:
         if path is None:
             return
         self._device = next(model.parameters(), torch.empty(0)).device.type
+        self._code = _names_in_code(model)
         self._start = workers.from_first(container.checksum(model.state_dict()))
         found = workers.from_first(_read(path) if workers.rank() == 0 else None)
         if found is None:
@@ -65,6 +68,12 @@ class Checkpoint:
             raise ValueError(
                 f"{path} is the checkpoint of a run with another model, data or settings; "
                 "name another file, or delete it to start again"
+            )
+        changed = set(self._code) ^ set(description.get("code", self._code))
+        if changed and not resume:
+            raise ValueError(
+                f"{path} is the checkpoint of another model, whose code differs in "
+                f"{listed(sorted(changed))}. Pass resume=True if that changes no result."
             )
         start, weights = description.get("start", self._start), self.states.pop("model")
         is_continued = _STOPS.get(model) == _Stop(start, self._start)
@@ -97,6 +106,7 @@ class Checkpoint:
         description = {
             "run": self.run.settings,
             "start": self._start,
+            "code": self._code,
             "histories": [*map(asdict, self.histories)],
         }
         container.write(self.path, "checkpoint", description, tensors)
@@ -125,6 +135,17 @@ def behaviour(feed: Feed, rows: Tensor) -> Tensor:
             return feed.caller(feed.inputs(rows, 0)).flatten()[:_COMPARED_NUMBERS].double().cpu()
         finally:
             model.load_state_dict(state)
+
+
+def _names_in_code(model: Module) -> list[str]:
+    """Those that the user's own modules use. Outputs would not show `detach`, or `relu6`."""
+    names: set[str] = set()
+    for part in model.modules():
+        code = getattr(type(part).forward, "__code__", None)
+        if code and type(part).forward.__module__.partition(".")[0] not in _LIBRARIES:
+            names.update(code.co_names)
+            names.update(getattr(v, "__name__", "") for v in vars(part).values() if callable(v))
+    return sorted(names)
 
 
 def _is_close(found: Tensor, expected: Tensor) -> bool:

@@ -10,7 +10,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.data.extras import edge_fields, node_fields, rows_of
+from graphnn.data.extras import edge_fields, node_fields, ragged_fields, rows_of
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.inputs import NodeInputs, as_matrix
@@ -85,7 +85,15 @@ class SmallGraphs(Feed):
             return None
         from torch_geometric.data import Batch
 
-        return Batch.from_data_list([originals[row] for row in rows.tolist()])
+        items = [originals[row] for row in rows.tolist()]
+        joined = Batch.from_data_list(items, exclude_keys=self._ragged)
+        for name in self._ragged:
+            joined[name] = [getattr(item, name, None) for item in items]
+        return joined
+
+    @cached_property
+    def _ragged(self) -> list[str]:
+        return ragged_fields(self.graphs.originals)
 
     def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
         caller, ends = self.caller, self.sizes[rows].clamp(min=1).cumsum(0)

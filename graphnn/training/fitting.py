@@ -4,7 +4,6 @@ import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,7 +17,6 @@ from graphnn.data.known_nodes import KnownNodes
 from graphnn.data.readers.files import PathLike
 from graphnn.data.seen import TRAIN, RowKeys, Seen
 from graphnn.data.task import Data, Task, labels
-from graphnn.data.writing import fingerprint
 from graphnn.training import workers
 from graphnn.training.calling import Caller
 from graphnn.training.checkpoints import Checkpoint
@@ -63,7 +61,8 @@ def fit(
         fanouts: samples a graph's neighbourhoods, as in `NeighborLoader`. By default that happens
             if the graph is too large for a full batch; with `()` it never does.
         checkpoint: a file that keeps the progress. The same call goes on from it after a kill.
-        resume: goes on from the checkpoint even if the model has other initial weights.
+        resume: goes on from the checkpoint even if the model has other initial weights, or
+            code that differs but gives the same outputs.
     """
     start = time.perf_counter()
     if not isinstance(model, Module):
@@ -83,9 +82,7 @@ def fit(
         task,
         seen=Seen.union([seen, keys.of(parts)]),
         paths=(*task.paths, *data.source.paths),
-        fingerprints=sorted(
-            {*task.fingerprints, *map(fingerprint, filter(Path.is_file, data.source.paths))}
-        ),
+        fingerprints=sorted({*task.fingerprints, *data.source.fingerprints()}),
     )
     given = {
         "epochs": epochs,

@@ -53,6 +53,8 @@ class Job:
 
     def probe(self) -> None:
         """Runs each model once, which sizes its lazy layers and shows what its rows stand for."""
+        if not self._members():
+            raise ValueError("an IdNetwork is trained only as a spare in a Choice; see for_data")
         pools, task = set(), self.task
         for member in self._members():
             feed = self._feed(member)

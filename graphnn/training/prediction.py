@@ -16,7 +16,7 @@ from graphnn.data.coercion import as_data
 from graphnn.data.conforming import conformed
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.inputs import check_finite
-from graphnn.data.known_nodes import is_far_from
+from graphnn.data.known_nodes import is_among_strangers
 from graphnn.data.molecules import Molecules
 from graphnn.data.readers.graph_files import read_graph
 from graphnn.data.readers.molecule_files import CHUNK_ROWS, molecule_table, molecules_in
@@ -85,15 +85,15 @@ def by_member(
             ]
     found = by_member(model.best, task, data, rows, is_shared)
     if isinstance(model.best, IdNetwork):
-        is_far = is_far_from(task.known_nodes.positions_in(data) >= 0, data)[rows]  # type: ignore[arg-type, union-attr]
-        if is_far.any():
+        is_new = is_among_strangers(task.known_nodes.positions_in(data) >= 0, data)[rows]  # type: ignore[arg-type, union-attr]
+        if is_new.any():
             warnings.warn(
-                f"{int(is_far.sum())} node(s) are far from all those of the training graph, so "
+                f"{int(is_new.sum())} node(s) are new, as are most of their neighbours, so "
                 "they are predicted from their features, which did worse on validation",
                 stacklevel=2,
             )
             others = model.members[int(model.best.fallback)]
-            found[:, is_far] = by_member(others, task, data, rows[is_far], is_shared)
+            found[:, is_new] = by_member(others, task, data, rows[is_new], is_shared)
     return found
 
 

@@ -105,6 +105,8 @@ def test_an_unclear_feature_names_the_option(tmp_path, cells, message):
         ["18-25", "65+"],
         ["NA", "EU"],
         ["2", "3+"],
+        ["1 month", "1 year"],
+        ["5mg", "placebo"],
         ["555 123 4567", "030 1234567"],
     ],
 )
@@ -134,7 +136,7 @@ def test_types_overrule(tmp_path):
 
 
 @pytest.mark.parametrize("separator", ["\t", ";", ","])
-@pytest.mark.parametrize("form", ["{},{},{}", "[{}, {}, {}]", "{} {} {}"])
+@pytest.mark.parametrize("form", ["{},{},{}", "[{}, {}, {}]", "{} {} {}", "({},{},{})"])
 def test_a_cell_with_a_whole_vector(tmp_path, separator, form):
     rows = [[0, 1, 0], [1.5, 0, 2], [0, 0, 1]]
     data = read_nodes(tmp_path, separator=separator, v=[form.format(*r) for r in rows], y=[*"aba"])
@@ -231,6 +233,9 @@ LEAKS = {
     "record_no": numpy.sort(RANDOM.choice(10**6, 60, replace=False)),
     "ticket": numpy.sort(RANDOM.choice(10**6, 60, replace=False)),
     "reason": [*RANDOM.choice(["price", "moved"], 20), *[""] * 40],
+    "y_pred": RANDOM.choice(["a", "b", "c"], 60),
+    "gold": ["b", *CLASSES[1:]],
+    "coded": [None if at % 3 else at // 20 for at in range(60)],
     "label_id": numpy.repeat([0, 1, 2], 20),
     "group": numpy.repeat(["x", "z", "y"], 20),
     "predicted_label": RANDOM.choice(["a", "b", "c"], 60),
@@ -327,6 +332,16 @@ def test_arrays_follow_the_same_rule():
     assert found.schema.of_role("feature") == expected.schema.of_role("feature")
     assert (found.class_names, found.y.tolist()) == (expected.class_names, expected.y.tolist())
     assert GraphData(expected.graph, y=numpy.arange(60)).y.is_floating_point()
+
+
+def test_pairs_in_brackets_are_no_negative_numbers(tmp_path):
+    assert feature(tmp_path, ["(3,4)", "(7,15)"]).tolist() == [[3, 4], [7, 15]]
+
+
+def test_an_array_keeps_its_row_numbers_but_names_them():
+    with pytest.warns(UserWarning, match=r"x\[1\] looks like ids or row numbers"):
+        data = GraphData(gnn.Graph([], 60), numpy.stack([NOISE, range(60)], axis=1), CLASSES)
+    assert data.num_features == 2
 
 
 def test_printing_shows_the_description():

@@ -142,6 +142,10 @@ def test_cora_as_its_authors_wrote_it(data_root):
         "head,relation,tail\n5,likes,6\n6,knows,9",
         ",0,1\n0,5,6\n1,6,9",
         "5 6 {}\n6 9 {'weight': 2}",
+        "ticket_id,user_id,friend_id\n101,5,6\n102,6,9",
+        "paper_id,author_id,coauthor_id\n101,5,6\n102,6,9",
+        "id,parent_id,depth\n5,6,1\n6,9,0",
+        "employee,manager,from,to\n5,6,2008,2018\n6,9,2001,2002",
         "id,friend_id\n5,6\n6,9",
         "id,parent_id,weight\n5,6,1\n6,9,1",
         "a,b,source_type,target_type\n5,6,1,2\n6,9,1,2",
@@ -172,9 +176,17 @@ def test_a_missing_end_is_no_node(write, text):
         read_graph(write(text))
 
 
-def test_an_id_that_may_be_an_end(write):
+def test_a_source_that_is_a_database(write):
+    rows = "".join(f"g{at},g{at + 1},{'ab'[at % 2]}\n" for at in range(30))
+    assert named_edges(read_graph(write("regulator,target,source\n" + rows)))[0] == ("g0", "g1")
+
+
+@pytest.mark.parametrize(
+    "text", ["id,desk,floor\n1,2,7\n2,3,7", "order_id,shop_id,item_id\n9,1,2\n9,1,3"]
+)
+def test_an_id_that_may_be_an_end(write, text):
     with pytest.raises(ValueError, match="name them with ends="):
-        read_graph(write("id,manager_id,floor\n1,2,7\n2,3,7\n"))
+        read_graph(write(text))
 
 
 @pytest.mark.parametrize("names", ["customer_id,product_id", "userId,movieId", "author,paper"])

@@ -285,8 +285,9 @@ def test_so_does_a_model_of_whole_graphs():
     graphs = [placed(3 + at % 4) for at in range(100)]
     for graph in graphs:
         graph.y = (graph.pos[:, 0].mean() > 0).long()
+        graph.distances = torch.cdist(graph.pos, graph.pos)
     model, _ = fitted(graphs, OwnFields(is_pooled=True), epochs=3)
-    expected = model(next(iter(DataLoader(graphs, 100)))).softmax(1)
+    expected = model(next(iter(DataLoader(graphs, 100, exclude_keys=["distances"])))).softmax(1)
     assert_close(gnn.predict(model, graphs), expected)
 
 
@@ -302,10 +303,12 @@ def test_an_input_is_never_replaced(model, tmp_path, monkeypatch, at, way):
     elif way == "other folder":
         monkeypatch.chdir(tmp_path.parent)
     own, _ = fitted(data, epochs=1)
+    gnn.data.save_graph(data, tmp_path / "graph")
     for write in (
         lambda: gnn.write_predictions(model, replace(data.to_undirected(), y=None), target),
         lambda: gnn.write_predictions(model, files[0], target, nodes=files[1]),
         lambda: gnn.write_predictions(own, data.to_pyg(), target),
+        lambda: gnn.write_predictions(model, tmp_path / "graph", target),
         lambda: gnn.save(own, target),
         lambda: gnn.data.save_graph(data, target),
     ):

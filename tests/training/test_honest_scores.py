@@ -205,6 +205,7 @@ class Small(torch.nn.Module):
     [
         ({"activation": torch.tanh}, "another model"),
         ({"activation": functional.leaky_relu}, "another model"),
+        ({"activation": functional.relu6}, "whose code differs in 'relu', 'relu6'"),
         ({"dropout": 0.2}, "another model"),
         ({"seed": 1}, "other initial weights. Pass resume=True"),
     ],

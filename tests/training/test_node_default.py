@@ -68,6 +68,24 @@ def test_a_new_node_follows_its_neighbours(by_id):
     assert gnn.predict(model, grown)[-2:].argmax(1).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_second_graph_that_is_numbered_alike_is_wholly_new(by_id, has_ids):
+    torch.manual_seed(1)
+    model, edges = by_id[1], torch.randint(1000, (2, 4000))
+    other = GraphData(
+        gnn.Graph(edges, 1000), torch.randn(1000, 2), node_ids=[*range(1000)] if has_ids else None
+    )
+    with pytest.warns(UserWarning, match="1000 node.* from their features"):
+        found = gnn.predict(model, other)
+    assert_close(found, model.members[model.best.fallback](other.x, other.graph).softmax(1))
+
+
+def test_nodes_without_ids_are_found_by_their_features(by_id):
+    (data, model), order = by_id, torch.randperm(1000)
+    renumbered = GraphData(gnn.Graph(order.argsort()[data.graph.edge_index], 1000), data.x[order])
+    assert_close(gnn.predict(model, renumbered), gnn.predict(model, data)[order])
+
+
 def test_another_graph_with_the_same_ids_is_not_mistaken_for_it(by_id):
     model = by_id[1]
     other = GraphData(gnn.Graph([[0, 1], [1, 2]], 5), torch.randn(5, 2), node_ids=[*range(5)])

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 import graphnn as gnn
 from graphnn import models
 from graphnn.data import container
+from graphnn.training.stored_tasks import task_of_format_1
 
 BUILDS = {
     "GAT": lambda: models.GAT(3, 4, 2, 2, heads=2, v2=True, act="prelu", norm="batch_norm"),
@@ -87,6 +88,16 @@ def test_a_stored_model_reads_its_table_as_it_did(tmp_path, version, expected):
     else:
         with pytest.warns(UserWarning, match="does not say which rows"):
             gnn.fit(model, data, epochs=1, progress=False)
+
+
+@pytest.mark.parametrize("names", [["town=new  york", "town=new york"], ["town=ny", "town=ny."]])
+def test_format_1_keeps_apart_the_spellings_that_it_did(names):
+    stored = vars(gnn.data.Task("node", ["y"], None, [False], [0.0], [1.0], 3, [*names, "a=b"]))
+    model = models.MLP([3, 1])
+    model.fitted_task = task_of_format_1({k: stored[k] for k in [*stored][:11]}, {})
+    nodes = pandas.DataFrame({"id": [1, 2], "town": [n[5:].upper() for n in names], "a=b": [5, 7]})
+    data = gnn.data.read_graph(pandas.DataFrame([[1, 2]]), nodes, like=model)
+    assert data.x.tolist() == [[1, 0, 5], [0, 1, 7]]
 
 
 @pytest.mark.parametrize("letter", ["n" * 6, "é", "\N{SNAKE}"], ids=["ascii", "accent", "emoji"])

@@ -23,13 +23,16 @@ _ATTRIBUTES = {
     *("weight", "weights", "date", "time", "timestamp", "year", "step", "type", "amount"),
     *("rating", "score", "relation", "predicate", "port", "balance", "valid"),
 }
+_DIRECTIONS = {"start", "end", *(word for pair in _PAIRS + _WEAK_PAIRS for word in pair)}
 _ROLES = {
     *("friend", "follower", "followee", "followed", "following", "neighbor", "neighbour", "other"),
     *("parent", "child", "manager", "boss", "supervisor", "mentor", "contact", "partner", "peer"),
-    *("caller", "payer", "referrer", "left", "right", "first", "second", "start", "end", "vertex"),
+    *("caller", "payer", "referrer", "left", "right", "first", "second", "vertex"),
+    *("follows", "home", "away", "pre", "counterparty", "loser"),
     *("column", "col", "row", "winner", "predecessor", "reference", "ego"),
-    *(word for pair in _PAIRS + _WEAK_PAIRS for word in pair),
+    *_DIRECTIONS,
 }
+_IS_YEAR = re.compile(r"(19|20)\d\d").fullmatch
 _ENDS_IN_ID = re.compile(r".*(?<!val)id").fullmatch
 _WIDEST_LIST, _WIDEST_SEARCH, _FEWEST_SAMPLED = 4, 20, 35
 
@@ -68,7 +71,11 @@ def find_ends(table: Table) -> list[int]:
     columns = columns if len(columns) >= 2 else filled
     ends = _best_twins(table, columns)
     if ends is None:
-        ends = _beside_own_id(table, columns) if _has_own_id(table, columns) else columns[:2]
+        own, leading = _own_id(table, columns), [names[at] for at in columns[:3]]
+        are_three_ids = len(leading) == 3 and all(map(_is_id, leading))
+        if own is None and are_three_ids and name_two_kinds(*leading[:2]):
+            raise _unclear(table)
+        ends = columns[:2] if own is None else _beside_own_id(table, columns, own)
     return ends[::-1] if _leads(names[ends[1]], names[ends[0]]) else ends
 
 
@@ -85,7 +92,8 @@ def _best_twins(table: Table, columns: list[int]) -> list[int] | None:
     if not twins:
         return None
     best = max(twins, key=lambda pair: _count_different(table, pair))
-    if any(at in pair for pair in twins for at in first_two) or _has_own_id(table, columns):
+    is_leading = any(at in pair for pair in twins for at in first_two)
+    if is_leading or _own_id(table, columns) is not None:
         return best
     is_rival = _count_different(table, best) > 2 * _count_different(table, first_two)
     if is_rival and len(name_parts(names[best[0]])) > 1:
@@ -93,13 +101,15 @@ def _best_twins(table: Table, columns: list[int]) -> list[int] | None:
     return None
 
 
-def _beside_own_id(table: Table, columns: list[int]) -> list[int]:
-    """The next two, if they share a name. Otherwise the id may as well be that of the source."""
-    ends = [at for at in columns if not _is_bare_id(table.names[at])][:2]
-    shared = set(table.first_cells(ends[0])) & set(table.first_cells(ends[-1]))
-    if len(ends) < 2 or all(map(str.isdecimal, shared)):
-        raise _unclear(table)
-    return ends
+def _beside_own_id(table: Table, columns: list[int], own: int) -> list[int]:
+    """The next two, unless the id may as well be that of the source."""
+    first, second = ends = [at for at in columns if at != own][:2]
+    ids, sources, targets = (set(table.first_cells(at)) for at in (own, first, second))
+    share_a_name = not all(map(str.isdecimal, sources & targets))
+    are_ids = all(_is_id(table.names[at]) for at in ends)
+    if share_a_name or (are_ids and ids.isdisjoint(sources)):
+        return ends
+    raise _unclear(table)
 
 
 def _unclear(table: Table) -> ValueError:
@@ -116,7 +126,8 @@ def name_two_kinds(first: str, second: str) -> bool:
     ]
     if not all(words) or words[0] & words[1] or (words[0] | words[1]) & _ROLES:
         return False
-    return not any(a[:4] == b[:4] for a in words[0] for b in words[1])  # truster and trustee
+    # Such as truster and trustee, or author and coauthor.
+    return not any(a[:4] == b[:4] or a in b or b in a for a in words[0] for b in words[1])
 
 
 def _check_is_a_list(table: Table, filled: list[int]) -> None:
@@ -156,9 +167,7 @@ def _are_twins(first: str, second: str) -> bool:
     if len(a) != len(b) or len(differences) != 1:
         return False
     one, other = differences[0]
-    are_roles = differences[0] <= _ROLES and ("start" in differences[0]) == (
-        "end" in differences[0]
-    )
+    are_roles = differences[0] <= _ROLES - _DIRECTIONS or differences[0] == {"start", "end"}
     return one[:-1] == other[:-1] or are_roles
 
 
@@ -176,20 +185,35 @@ def _is_attribute(table: Table, at: int) -> bool:
     return bool(words & _ATTRIBUTES and not words & _ID_WORDS) or _kind(cells) in ("date", "amount")
 
 
-def _has_own_id(table: Table, columns: list[int]) -> bool:
-    ids = [table.first_cells(at) for at in columns[:2] if _is_bare_id(table.names[at])]
-    return len(columns) > 2 and any(len(set(cells)) == len(cells) for cells in ids)
+def _own_id(table: Table, columns: list[int]) -> int | None:
+    """A leading column that may number the edges: a bare `id`, or one before two further ids."""
+    names = [table.names[at] for at in columns[:3]]
+    if len(names) < 3 or (
+        (_ROLES & set(name_parts(names[1]))) and not _ROLES & set(name_parts(names[2]))
+    ):
+        return None  # as in `id,parent_id,depth`
+    bare = (at for at in columns[:2] if name_parts(table.names[at]) in (["id"], ["key"]))
+    at = next(bare, columns[0] if all(map(_is_id, names)) and not _are_twins(*names[:2]) else None)
+    return at if at is not None and len(set(cells := table.first_cells(at))) == len(cells) else None
 
 
-def _is_bare_id(name: str) -> bool:
-    return name_parts(name) in (["id"], ["key"])
+def _is_id(name: str) -> bool:
+    return name_parts(name)[-1:] == ["id"]
 
 
 def _could_be_ends(table: Table, first: int, second: int) -> bool:
-    """Not if they hold dates, or if one has a few words and the other a few numbers."""
+    """Not dates or years, a few words with a few numbers, or a last `source` that is a database."""
     kinds = {_kind(table.first_cells(at)) for at in (first, second)}
     are_few = 4 * _count_different(table, [first, second]) <= len(table.sample)
-    return "date" not in kinds and not (len(kinds) > 1 and are_few)
+    if "date" in kinds or (len(kinds) > 1 and are_few):
+        return False
+    if max(first, second) < 2:
+        return True
+    cells = {*table.first_cells(first), *table.first_cells(second)}
+    last = max(first, second)
+    is_provenance = name_parts(table.names[last]) == ["source"] and min(first, second) > 0
+    is_provenance &= 10 * _count_different(table, [last]) <= len(table.sample)
+    return not (is_provenance or (cells and all(map(_IS_YEAR, cells))))
 
 
 def _kind(cells: list[str]) -> str:

@@ -1,5 +1,6 @@
 """What was decided about one column, and how any later cells are read by that."""
 
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -68,16 +69,18 @@ class Column:
         """Each row's position among the categories or else -1, and the cells that are new."""
         cells = cells.backed_by(self.dialect)
         codes, words = cells.words()
-        places: dict[Any, int] = {}
-        for key in (_value_of, folded, spelling.plain):  # the closest match is written last
-            places |= {key(name): at for at, name in enumerate(self.categories)}
-        places.pop(None, None)
-        found = [
-            places.get(
-                spelling.plain(word), places.get(folded(word), places.get(_value_of(word), -1))
-            )
-            for word in words
-        ]
+        found = [-1] * len(words)
+        for key in (
+            str,
+            _caseless,
+            spelling.plain,
+            folded,
+            _value_of,
+        ):  # from the closest match to the loosest
+            places: dict[Any, int] = {key(name): at for at, name in enumerate(self.categories)}
+            places.pop(None, None)
+            pairs = zip(words, found, strict=True)
+            found = [places.get(key(word), -1) if at < 0 else at for word, at in pairs]
         marks = spelling.EMPTY.union(cells.dialect.missing or ())
         new = [word for word, at in zip(words, found, strict=True) if at < 0]
         return numpy.array(found)[codes], [word for word in new if word.casefold() not in marks]
@@ -119,6 +122,10 @@ def columns_named(names: Sequence[str], means: Sequence[float | None]) -> tuple[
         else:
             columns += [Column(name, "feature", "number", fill=fill[:1])] * len(flags)
     return tuple(columns)
+
+
+def _caseless(word: str) -> str:
+    return unicodedata.normalize("NFKC", word).casefold()
 
 
 def _value_of(word: str) -> float | None:

@@ -8,6 +8,7 @@ from graphnn.data.schema.cells import Cells
 
 KINDS = ("number", "flag", "category", "date", "vector")
 FEW_VALUES = 20
+_IS_TUPLE = re.compile(r"\([-\d.]+,(?!\d{3}\b)[-\d.,]+\)").fullmatch
 _IS_OPEN_END = re.compile(r"\d+\+").fullmatch
 _SHORT_UNITS = {"", "k", "M", "g", "kg", "mg", "lb", "m", "cm", "mm", "km", "nM", "uM", "mM", "%"}
 
@@ -26,6 +27,8 @@ def kind_of(cells: Cells) -> str:
     if cells.values.dtype == "category" and cells.values.cat.categories.dtype.kind in "iu":
         return "category"
     present = [cell for cell in cells.sample if not _is_no_number(cell)]
+    if present and all(_IS_TUPLE(str(cell)) for cell in present):  # and no accountant's minus
+        return "vector"
     numbers = {cell: _number(cell) for cell in set(present)}
     texts = [cell for cell in present if numbers[cell] is None]
     for kind, read in (("date", spelling.date), ("vector", spelling.vector)):
@@ -49,6 +52,14 @@ def _are_measured(numbers: dict[Any, spelling.Number | None], num_texts: int, co
     others = [cell for cell in numbers if cell not in found]
     if others and len(found) <= FEW_VALUES and all(map(_IS_OPEN_END, others)):
         return False  # such as 0, 1, 2 and 3+
+    are_levels = len(numbers) <= min(FEW_VALUES, count / 3) and not has_fractions
+    if (
+        are_levels
+        and units - {""}
+        and (len(units) > 1 or others)
+        and not any(map(spelling.is_bound, others))
+    ):
+        return False  # such as 1 month and 1 year, or 5mg and placebo
     if 2 * num_texts <= count:
         return True
     # A few words may fill most rows, as `>10` or `inactive` do in an assay.

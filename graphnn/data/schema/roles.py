@@ -8,13 +8,23 @@ from numpy import ndarray
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.kinds import FEW_VALUES
-from graphnn.data.schema.spelling import folded, listed, name_parts, quoted
+from graphnn.data.schema.spelling import folded, listed, name_parts, number, quoted
 
 _COUNTER_NAMES = {"index", "idx", "unnamed", "row", "row number", "row num", "rownum", "row id"}
 _ID_ENDINGS = {"id", "no", "nr", "number", "key", "serial", "index", "uid", "record", "seq"}
 _STEADY_MEASURES = {"year", "age", "depth", "height", "distance", "dose", "temperature"}
 _QUALIFIERS = {"unit", "units", "relation", "qualifier", "operator"}
-_MADE_BY_A_MODEL = {"predicted", "prediction", "pred", "probability", "prob", "proba", "spread"}
+_MADE_BY_A_MODEL = {
+    "predicted",
+    "prediction",
+    "pred",
+    "probability",
+    "prob",
+    "proba",
+    "spread",
+    "hat",
+}
+_MOST_TYPOS = 0.015  # of the rows of a copy
 _FEWEST_ROWS = 12
 """Fewer rows could show any pattern by chance."""
 
@@ -58,13 +68,19 @@ class Target:
         self.labels = labels[self.rows]
         self.class_words = {frozenset(name_parts(name)) for name in column.categories}
 
-    def check_is_unqualified(self, cells: Cells) -> None:
+    def check_is_unqualified(self, cells: Cells, is_beside: bool) -> None:
         """Assay exports keep a measurement's unit, and any `>`, in columns of their own."""
         words = set(name_parts(cells.name))
         if (
             self.column.kind != "number"
             or not words & _QUALIFIERS
             or not words <= _QUALIFIERS | self.words
+        ):
+            return
+        if (
+            cells.is_parsed
+            or not (is_beside or words & self.words)
+            or all(map(number, map(str, cells.sample)))
         ):
             return
         codes, texts = cells.words()
@@ -84,13 +100,17 @@ class Target:
         """Such as `predicted_label`, or `probability_a` for a class `a`."""
         words = set(name_parts(name))
         rest = words - _MADE_BY_A_MODEL
-        if rest == words or (not rest and "spread" in words):
+        if rest == words or (not rest and words & {"spread", "hat"}):
             return False
-        return self.words <= rest or not rest or rest in self.class_words
+        return (
+            self.words <= rest
+            or rest <= {"y", "label", "class", "target"}
+            or rest in self.class_words
+        )
 
-    def is_repeated_by(self, name: str, values: ndarray) -> bool:
+    def is_repeated_by(self, column: Column, values: ndarray) -> bool:
         """Whether `values` [rows] are the labels recoded. A namesake need only come close."""
-        words = set(name_parts(name))
+        words = set(name_parts(column.name))
         is_namesake = self.words <= words or words - {"is"} in self.class_words
         if is_namesake and words - self.words <= {"id", "code", "name", "num", "encoded", "index"}:
             return len(self.labels) < _FEWEST_ROWS or self._agreement(values) > 0.5
@@ -100,6 +120,13 @@ class Target:
             return True
         if is_namesake:
             return self._agreement(values) > 0.8
+        if column.categories and {*column.categories} <= {*map(folded, self.column.categories)}:
+            return self._agreement(values) > 0.9
+        if is_empty.any():
+            labels = numpy.full(len(values), numpy.nan)
+            labels[self.rows] = self.labels
+            present = Target(self.column, numpy.where(is_empty, numpy.nan, labels))
+            return len(present.labels) >= _FEWEST_ROWS and present._is_one_to_one(values)
         return self._is_one_to_one(values)
 
     @cached_property
@@ -140,7 +167,11 @@ class Target:
                 return False
         elif len(set(own[:256].tolist())) < len(own[:256]):
             return False
-        if (own[groups] != values[self.rows]).any():
+        is_off = own[groups] != values[self.rows]
+        if (
+            is_off.mean() > _MOST_TYPOS
+            or (numpy.bincount(groups, is_off) > numpy.bincount(groups) / 10).any()
+        ):
             return False
         count, steps = len(numpy.unique(own)), numpy.diff(own)
         if self.column.kind == "number":

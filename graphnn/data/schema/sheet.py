@@ -106,9 +106,13 @@ class Sheet:
         labels = describe_targets([self.cells[at] for at in chosen], classes, of_nodes)
         self.described |= dict(zip(chosen, labels.columns, strict=True))
         self.compare_with(labels)
-        for target in self._targets:
+        for place, target in zip(chosen, self._targets, strict=True):
             for at in self._remaining():
-                target.check_is_unqualified(self.cells[at])
+                # A unit follows its number, and a relation stands before it.
+                is_beside = at == place + 1 or (
+                    at == place - 1 and "unit" not in self.names[at].casefold()
+                )
+                target.check_is_unqualified(self.cells[at], is_beside)
         return labels
 
     def compare_with(self, labels: Labels) -> None:
@@ -154,6 +158,17 @@ class Sheet:
         self._warn(filled)
         return side_by_side(blocks) if blocks else None
 
+    def take_array(self) -> Tensor | None:
+        """Every column, since later arrays go by position. Those that would go are named."""
+        x = self.take_features(range(len(self.names)), {})
+        for at, column in self.described.items():
+            try:
+                if column.kind in ("number", "flag"):
+                    self._check_is_honest(self.cells[at], column, column.measure(self.cells[at]))
+            except UselessColumnError as error:
+                warnings.warn(f"{column.name} looks like {error.reason}; remove it", stacklevel=5)
+        return x
+
     def _take_feature(self, at: int, kind: str | None, is_asked_for: bool) -> ndarray | None:
         cells = self.cells[at]
         try:
@@ -190,7 +205,7 @@ class Sheet:
             raise UselessColumnError(cells, "ids or row numbers")
         if column.kind == "number" and any(t.follows_the_order_of(codes) for t in self._targets):
             raise UselessColumnError(cells, "a count of rows that are sorted by class")
-        if any(target.is_repeated_by(cells.name, codes) for target in self._targets):
+        if any(target.is_repeated_by(column, codes) for target in self._targets):
             raise UselessColumnError(cells, "a copy of the target")
         if column.kind == "category" and any(t.is_given_away_by(codes) for t in self._targets):
             warnings.warn(

@@ -11,6 +11,7 @@ from torch import Tensor
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.description import Schema, dialect_from
 from graphnn.data.schema.sheet import Sheet
+from graphnn.data.writing import fingerprint
 from graphnn.graph import Graph
 
 _WITNESSES = 24
@@ -29,14 +30,14 @@ class Source:
     """The description of some data, and what is behind it.
 
     Attributes:
-        paths: the files, which nothing that we write may replace.
+        paths: the files or their fingerprints, which nothing that we write may replace.
         cells: the columns that `x` and `y` do not hold just as they were written.
         ids: the node of each row of those columns.
         witnesses: a few rows of `x` as they were read, each after its node's position and id.
     """
 
     schema: Schema = field(default_factory=Schema)
-    paths: tuple[Path, ...] = field(default=(), compare=False)
+    paths: tuple[Path | str, ...] = field(default=(), compare=False)
     cells: tuple[Cells, ...] = field(default=(), compare=False)
     ids: Sequence[Any] | None = field(default=None, compare=False, repr=False)
     listed: Listed | None = field(default=None, compare=False)
@@ -89,6 +90,11 @@ class Source:
             c.name for c, flags in zip(columns, is_edited.split(widths), strict=True) if flags.any()
         )
 
+    def fingerprints(self) -> list[str]:
+        """What still tells the files apart once this has been saved."""
+        known = [path for path in self.paths if isinstance(path, str)]
+        return known + [fingerprint(p) for p in self.paths if isinstance(p, Path) and p.is_file()]
+
     def stored(self) -> dict[str, Any]:
         """For JSON. It leaves out the paths, and the cells of unused columns."""
         used = {column.name for column in self.schema.of_role("feature")}
@@ -103,6 +109,7 @@ class Source:
             "cells": columns,
             "ids": ids,
             "witnesses": self.witnesses,
+            "fingerprints": self.fingerprints(),
         }
 
     @staticmethod
@@ -112,7 +119,12 @@ class Source:
             return Source(paths=paths)
         cells = tuple(_restored(column, str(path)) for column in stored["cells"])
         return Source(
-            Schema.of(stored["schema"]), paths, cells, stored["ids"], None, stored["witnesses"]
+            Schema.of(stored["schema"]),
+            (*paths, *stored["fingerprints"]),
+            cells,
+            stored["ids"],
+            None,
+            stored["witnesses"],
         )
 
 

@@ -263,6 +263,11 @@ def test_a_measurement_in_other_units_is_a_copy(tmp_path, copy):
     ).feature_names == ["near"]
 
 
+def test_a_recoded_copy_with_a_typo(tmp_path):
+    labels = numpy.arange(300) % 3
+    assert read_nodes(tmp_path, gold=[20, *labels[1:] * 10], y=labels).x is None
+
+
 def test_good_features_stay(tmp_path):
     columns = {
         "age": RANDOM.integers(18, 90, 60),

@@ -131,9 +131,15 @@ class Target:
 
     @cached_property
     def _groups(self) -> tuple[ndarray, ndarray]:
-        """The first row with each different label, in rising order, and each row's group."""
-        _, firsts, groups = numpy.unique(self.labels, return_index=True, return_inverse=True)
-        return self.rows[firsts], groups
+        """The different labels, in rising order, and each row's position among them."""
+        return numpy.unique(self.labels, return_inverse=True)
+
+    @cached_property
+    def _examples(self) -> ndarray:
+        """[3, groups]: rows from all over each group."""
+        groups = self._groups[1]
+        sizes, by_group = numpy.bincount(groups), self.rows[groups.argsort(kind="stable")]
+        return by_group[sizes.cumsum() - sizes + numpy.arange(1, 4)[:, None] * sizes // 4]
 
     @cached_property
     def _is_measured(self) -> bool:
@@ -159,8 +165,8 @@ class Target:
         return 5 * count <= len(own) and len(numpy.unique(own * len(own) + groups)) == count > 1
 
     def _is_one_to_one(self, values: ndarray) -> bool:
-        firsts, groups = self._groups
-        own = values[firsts]
+        groups = self._groups[1]
+        own = numpy.sort(values[self._examples], axis=0)[1]  # the median, in case one is a typo
         if self._is_measured:  # in other units, perhaps rounded
             start = numpy.diff(own[:256])
             if not ((start >= 0).all() or (start <= 0).all()):

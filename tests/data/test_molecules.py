@@ -157,8 +157,18 @@ def test_whole_numbers_are_a_measurement_in_every_form(tmp_path, form):
         if form != "table":
             getattr(table, f"to_{form.replace('xlsx', 'excel')}")(table := tmp_path / f"a.{form}")
         mols = read_molecules(table, targets="percent")
-    assert (mols.y.tolist(), mols.class_names) == ([[0.0], [105.0], [2.0]], None)
+    assert (mols.y.flatten().tolist(), mols.y.dtype, mols.class_names) == (
+        [0, 105, 2],
+        torch.float32,
+        None,
+    )
+    assert mols.y.dim() == (1 if form in ("column", "list", "array", "tensor") else 2)
     assert mols.target_names == ["y" if form in ("list", "array", "tensor") else "percent"]
+
+
+def test_a_tensor_of_labels_keeps_its_precision():
+    y = torch.tensor([0.1, 1e9 + 1], dtype=torch.float64)
+    assert torch.equal(Molecules(["C", "N"], y).y, y)
 
 
 def test_classes_of_molecules():

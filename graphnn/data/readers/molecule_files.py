@@ -84,6 +84,7 @@ def molecule_table(
     source: Any, smiles: ColumnName | None = None, usual: str | None = None, **options: Any
 ) -> MoleculeTable:
     """The cells, a chunk at a time. A column called `usual` holds the SMILES, if there is one."""
+    featuriser()  # its error comes before any about the file
     file, records, encoding = path_of(source), None, options.get("encoding")
     if file and suffix_of(file) in _SD_SUFFIXES:
         records, unit, names = sd_records(file, encoding), "record", ["smiles", "name"]

@@ -20,7 +20,6 @@ _SMILES_AND_REST = re.compile(r"(\S+(?:[ \t]+\|[^|]*\|)?)[ \t]?(.*)", re.DOTALL)
 
 def sd_records(path: Path, encoding: str | None) -> Iterator[Record]:
     """RDKit's own reader can skip the record after a broken one, so it gets one at a time."""
-    featuriser()
     lines, count = [], 1
     for line in _lines(path, encoding):
         lines.append(line)

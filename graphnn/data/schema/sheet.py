@@ -251,7 +251,8 @@ def array_labels(
     """With `class_names`, `y` holds those names or positions among them."""
     sheet = Sheet.of(y, "y", target_names)
     if class_names is None:
-        return sheet.take_targets(range(len(sheet.names)), classes, of_nodes)
+        labels = sheet.take_targets(range(len(sheet.names)), classes, of_nodes)
+        return labels if labels.class_names else labels._replace(y=_shaped_as(y, labels.y))
     if len(sheet.cells) != 1:
         raise ValueError("class_names are for one column of labels")
     cells = sheet.cells[0]
@@ -265,6 +266,13 @@ def array_labels(
     if is_stray.any():
         raise cells.error(is_stray.argmax(), f"is none of the classes {listed([*class_names])}")
     return Labels([column], torch.tensor(positions).long().clamp(min=-1))
+
+
+def _shaped_as(given: Any, measured: Any) -> Tensor:
+    """A lone column stays [rows], and a tensor of floats keeps its precision."""
+    if isinstance(given, Tensor) and given.is_floating_point():
+        return given.masked_fill(measured.isnan().view(given.shape).to(given.device), torch.nan)
+    return measured[:, 0] if numpy.ndim(given) == 1 else measured
 
 
 def side_by_side(blocks: Sequence[ndarray]) -> Tensor:

@@ -99,7 +99,8 @@ def _is_flag(cells: Cells) -> bool:
 
 def _warn_of_unread(columns: list[Cells]) -> None:
     for cells in columns:
-        if name_parts(cells.name) == ["split"] and len(cells.different()) > 1:
+        words = cells.words()[1] if name_parts(cells.name) == ["split"] else []
+        if sum(_part_of(word) == _OTHER for word in words) > 1:
             warnings.warn(
                 f"{cells.origin}: {quoted(cells.name)} does not say train, val and test, so it is "
                 "not the split; give its rows to fit(split=...)",

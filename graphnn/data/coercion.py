@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from graphnn.data.extras import pyg_batch, ragged_fields
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.task import Data
@@ -61,10 +62,8 @@ def _joined(items: list[GraphData]) -> GraphData:
         if all(part is not None for part in parts):
             per_node[name] = torch.cat(parts).cpu()
     if any(item.extras for item in items):
-        from torch_geometric.data import Batch
-
-        joined = Batch.from_data_list([item.to_pyg() for item in items])
-        per_node["extras"] = GraphData.from_pyg(joined).extras
+        graphs = [item.to_pyg() for item in items]
+        per_node["extras"] = GraphData.from_pyg(pyg_batch(graphs, ragged_fields(graphs))).extras
     return GraphData(
         packed.graph,
         packed.x,

@@ -53,6 +53,16 @@ def ragged_fields(graphs: Sequence[Any]) -> list[str]:
     return sorted(name for name in names if len({form(graph, name) for graph in graphs}) > 1)
 
 
+def pyg_batch(graphs: Sequence[Any], ragged: list[str]) -> Any:
+    """These PyG graphs as one. Each of their `ragged` fields becomes a list."""
+    from torch_geometric.data import Batch
+
+    joined = Batch.from_data_list([*graphs], exclude_keys=ragged)
+    for name in ragged:
+        joined[name] = [getattr(graph, name, None) for graph in graphs]
+    return joined
+
+
 def rows_of(values: Any, rows: Tensor) -> Any:
     if isinstance(values, Tensor):
         return values[rows.to(values.device)]

@@ -10,7 +10,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.data.extras import edge_fields, node_fields, ragged_fields, rows_of
+from graphnn.data.extras import edge_fields, node_fields, pyg_batch, ragged_fields, rows_of
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.inputs import NodeInputs, as_matrix
@@ -83,13 +83,7 @@ class SmallGraphs(Feed):
         originals = self.graphs.originals
         if not (originals and self.caller.reads(originals[0].keys())):
             return None
-        from torch_geometric.data import Batch
-
-        items = [originals[row] for row in rows.tolist()]
-        joined = Batch.from_data_list(items, exclude_keys=self._ragged)
-        for name in self._ragged:
-            joined[name] = [getattr(item, name, None) for item in items]
-        return joined
+        return pyg_batch([originals[row] for row in rows.tolist()], self._ragged)
 
     @cached_property
     def _ragged(self) -> list[str]:

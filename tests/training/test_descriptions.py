@@ -281,6 +281,15 @@ def test_a_model_gets_the_users_own_fields(build, fanouts):
     assert_close(gnn.predict(model, other), model(*inputs).softmax(1))
 
 
+def test_graphs_with_labelled_nodes_may_have_fields_of_any_shape():
+    graphs = [placed(count) for count in (40, 60)]
+    for graph in graphs:
+        graph.distances = torch.cdist(graph.pos, graph.pos)
+    model, _ = fitted(graphs, OwnFields(), epochs=3)
+    expected = torch.cat([model(graph.clone()) for graph in graphs]).softmax(1)
+    assert_close(gnn.predict(model, graphs), expected)
+
+
 def test_so_does_a_model_of_whole_graphs():
     graphs = [placed(3 + at % 4) for at in range(100)]
     for graph in graphs:

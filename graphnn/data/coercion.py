@@ -9,6 +9,7 @@ import torch
 from graphnn.data.extras import pyg_batch, ragged_fields
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
+from graphnn.data.schema.split_columns import MASKS
 from graphnn.data.task import Data
 
 
@@ -57,7 +58,7 @@ def _joined(items: list[GraphData]) -> GraphData:
         GraphData(i.graph, i.x, None, i.edge_weight, i.edge_attr) for i in items
     )
     per_node: dict[str, Any] = {}
-    for name in ("y", "train_mask", "val_mask", "test_mask"):
+    for name in ("y", *MASKS):
         parts = [getattr(item, name) for item in items]
         if all(part is not None for part in parts):
             per_node[name] = torch.cat(parts).cpu()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from graphnn.data.extras import edge_fields, node_fields, rows_of
 from graphnn.graph import Graph
-from graphnn.graph.pairing import merging, undirected
+from graphnn.graph.pairing import both_ways, merging, undirected
 from graphnn.ops import messages, propagate
 
 if TYPE_CHECKING:
@@ -23,11 +23,7 @@ def merged_both_ways(data: "GraphData") -> "GraphData":
     if not fields and kinds is None:
         return replace(data, graph=undirected(graph))
     into, firsts = merging(graph, kinds if isinstance(kinds, Tensor) and kinds.dim() == 1 else None)
-    edges = graph.endpoints()
-    edges, origins = (
-        torch.cat([edges, edges.flip(0)], dim=1)[:, firsts],
-        firsts % max(graph.num_edges, 1),
-    )
+    edges, origins = both_ways(graph).endpoints()[:, firsts], firsts % max(graph.num_edges, 1)
 
     def merged(name: str, values: Any) -> Any:
         if name in ("edge_weight", "edge_attr") and not values.is_floating_point():

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from graphnn.data.graph_data import GraphData
 from graphnn.data.row_keys import content_keys, packed, unique_or_zero, unpacked
+from graphnn.graph.pairing import both_ways
 
 _FEWEST_KEPT = 0.25
 
@@ -87,7 +88,7 @@ def is_among_strangers(is_known: Tensor, data: GraphData) -> Tensor:
     """bool [nodes]: those that are new, and whose neighbours are mostly new too."""
     if is_known.all():
         return ~is_known
-    ends, others = _both_ways(data)
+    ends, others = both_ways(data.graph).endpoints().numpy(force=True)
     known = numpy.bincount(ends, is_known.numpy()[others], len(is_known))
     return ~is_known & torch.from_numpy(2 * known <= numpy.bincount(ends, minlength=len(is_known)))
 
@@ -96,7 +97,7 @@ def is_far_from(is_known: Tensor, data: GraphData) -> Tensor:
     """bool [nodes]: those that are over two edges from any known node."""
     is_near = is_known.numpy().copy()
     if not is_near.all():
-        ends, others = _both_ways(data)
+        ends, others = both_ways(data.graph).endpoints().numpy(force=True)
         for _ in range(2):
             is_near[ends[is_near[others]]] = True
     return torch.from_numpy(~is_near)
@@ -105,8 +106,3 @@ def is_far_from(is_known: Tensor, data: GraphData) -> Tensor:
 def plain_ids(data: GraphData) -> list[Any]:
     ids = range(data.graph.num_dst) if data.node_ids is None else data.node_ids
     return [name if type(name) is int else str(name) for name in ids]
-
-
-def _both_ways(data: GraphData) -> tuple[ndarray, ndarray]:
-    edges = data.graph.endpoints().numpy(force=True)
-    return edges.ravel(), edges[::-1].ravel()

@@ -72,7 +72,7 @@ class Task:
             "graph" if isinstance(data, GraphSet) else "node",
             [*names],
             None if columns else list(class_names or ()),
-            ((y == 0) | (y == 1) | y.isnan()).all(0).tolist() if columns else [],
+            are_flags(y) if columns else [],
             [0.0] * columns,
             [1.0] * columns,
             data.num_features or 1,
@@ -212,6 +212,11 @@ def task_of(model: torch.nn.Module) -> Task:
     if task is None:
         raise ValueError("this model has not been through graphnn.fit; call it directly instead")
     return task
+
+
+def are_flags(y: Tensor) -> list[bool]:
+    """For each column of the floats `y` [rows, T], whether its labels are all 0 and 1."""
+    return ((y == 0) | (y == 1) | y.isnan()).all(0).tolist()
 
 
 def is_known(y: Tensor) -> Tensor:

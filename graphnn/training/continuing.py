@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from graphnn.data.conforming import conformed
+from graphnn.data.graph_set import GraphSet
 from graphnn.data.schema.cells import Cells, is_same_unit
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.kinds import kind_of
 from graphnn.data.schema.spelling import listed, name_key
-from graphnn.data.task import Data, Task, labels
+from graphnn.data.task import Data, Task, are_flags, labels
 
 _IS_UNNAMED = re.compile(r"y\d*|column \d+").fullmatch
 _SIMILAR = 10  # times the old scale
@@ -23,7 +24,7 @@ _SIMILAR = 10  # times the old scale
 
 def continued(earlier: Task, data: Data) -> tuple[Task, Data]:
     """`data` as the model reads it, with its labels in the order of the model's outputs."""
-    if earlier.level != ("graph" if hasattr(data, "stored") else "node"):
+    if earlier.level != ("graph" if isinstance(data, GraphSet) else "node"):
         return replace(Task.of(data), paths=earlier.paths, fingerprints=earlier.fingerprints), data
     data, targets = copy(conformed(data, earlier)), data.schema.of_role("target")
     if earlier.class_names:
@@ -114,9 +115,8 @@ def _relabel_measurements(earlier: Task, data: Any, targets: list[Column]) -> bo
 
 def _with_new_names(earlier: Task, data: Any) -> Task:
     """A measurement stays one under the same name, even if its new labels are all 0 and 1."""
-    are_flags = ((data.y == 0) | (data.y == 1) | data.y.isnan()).all(0).tolist()
     columns = zip(
-        are_flags, earlier.is_binary, data.target_names, earlier.target_names, strict=True
+        are_flags(data.y), earlier.is_binary, data.target_names, earlier.target_names, strict=True
     )
     is_binary = [is_flag and (was_flag or name != old) for is_flag, was_flag, name, old in columns]
     task = replace(earlier, target_names=data.target_names, is_binary=is_binary)

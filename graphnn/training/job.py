@@ -159,7 +159,6 @@ class Job:
         )
         spare.fallback.fill_(rival)
         if not is_better:
-            choice.choose(rival)
             spare.resize(0)
         return at, history, is_better
 

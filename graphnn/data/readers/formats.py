@@ -53,8 +53,13 @@ def path_of(source: Any) -> Path | None:
 
 
 def given_dialect(
-    decimal: str | None = None, dayfirst: bool | None = None, missing: Sequence[Any] | None = None
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    missing: Sequence[Any] | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
 ) -> Dialect:
+    """From a reader's options. The last two are for cutting a file into cells, not for this."""
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
     marks = [missing] if isinstance(missing, str | int | float) else missing

@@ -80,9 +80,7 @@ def read_graph(
     ids, sheet = None, None
     if file and is_for_networkx(file):
         edges, attributes = read_networkx(file, weight or usual_edges.weight)
-        dialect = given_dialect(
-            **{k: v for k, v in options.items() if k not in ("encoding", "separator")}
-        )
+        dialect = given_dialect(**options)
         ids, sheet = edges.ids, Sheet(attributes, [*map(str, attributes)], str(file), dialect)
     elif file and suffix_of(file) == ".mtx":
         edges = read_matrix(file)

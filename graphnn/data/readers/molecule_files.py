@@ -93,9 +93,7 @@ def molecule_table(
     if records is not None and (
         unit == "record" or smiles in (None, 0) or name_key(str(smiles)) == "smiles"
     ):
-        dialect = given_dialect(
-            **{k: v for k, v in options.items() if k not in ("encoding", "separator")}
-        )
+        dialect = given_dialect(**options)
         return MoleculeTable(_frames(records, unit, names), 0, str(file), dialect)
     table, structures = smiles_table(source, smiles, usual, **options)
     chunks = (chunk.set_axis(table.names, axis=1) for chunk in table.chunks(CHUNK_ROWS))

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     import pandas
 
 _SAMPLE_ROWS = 200
-_ANY_TRUTH = spelling.TRUTH | spelling.OTHER_TRUTH
 _NO_VALUE = Number(nan, nan)
 
 
@@ -200,10 +199,10 @@ class Cells:
         side = 1 if self.decimal == "," else 0
         for at, found in enumerate(self._spellings):
             if found is None:
-                if not allows_truth or cells[at].casefold() not in _ANY_TRUTH:
+                if not allows_truth or cells[at].casefold() not in spelling.ANY_TRUTH:
                     cause = f"is not a number; mend it, or pass missing=[{quoted(cells[at])}]"
                     raise self._error_at(at, cause)
-                values.append(_ANY_TRUTH[cells[at].casefold()])
+                values.append(spelling.ANY_TRUTH[cells[at].casefold()])
                 continue
             if found is not _NO_VALUE and found.with_point != found.with_comma:
                 if self.decimal is None and self._is_unclear(cells[at]):

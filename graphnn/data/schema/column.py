@@ -132,5 +132,5 @@ def _value_of(word: str) -> float | None:
     """A file whose codes are all digits has lost their spelling: 007 came as 7."""
     found = spelling.number(word)
     if found is None or found.unit:
-        return (spelling.TRUTH | spelling.OTHER_TRUTH).get(word.casefold())
+        return spelling.ANY_TRUTH.get(word.casefold())
     return found.with_comma if found.mark == "," else found.with_point

@@ -71,11 +71,12 @@ def _number(cell: Any) -> spelling.Number | None:
     return spelling.Number(cell, cell) if isinstance(cell, float) else spelling.number(cell)
 
 
+def is_zero_or_one(cell: Any) -> bool:
+    return cell in (0.0, 1.0, "0", "1")
+
+
 def _is_truth(cell: Any) -> bool:
-    return (
-        cell in (0.0, 1.0, "0", "1")
-        or str(cell).casefold() in spelling.TRUTH | spelling.OTHER_TRUTH
-    )
+    return is_zero_or_one(cell) or str(cell).casefold() in spelling.ANY_TRUTH
 
 
 def _is_no_number(cell: Any) -> bool:

@@ -44,15 +44,13 @@ class Source:
     witnesses: Sequence[Sequence[Any]] = field(default=(), compare=False, repr=False)
 
     @staticmethod
-    def of(*sheets: Sheet) -> "Source":
-        columns = tuple(column for sheet in sheets for column in sheet.columns())
+    def of(sheet: Sheet) -> "Source":
         kept = [
             replace(cells)  # without what it has cached
-            for sheet in sheets
             for at, cells in enumerate(sheet.cells)
             if not _is_in_tensors(sheet, at)
         ]
-        return Source(Schema(columns), cells=tuple(kept))
+        return Source(Schema(sheet.columns()), cells=tuple(kept))
 
     def described(self, **changes: Any) -> "Source":
         """With these fields of the schema changed."""

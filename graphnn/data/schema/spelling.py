@@ -15,6 +15,7 @@ NO_NUMBER = EMPTY | {
 TRUTH = {"true": 1.0, "yes": 1.0, "active": 1.0, "false": 0.0, "no": 0.0, "inactive": 0.0}
 OTHER_TRUTH = {"y": 1.0, "t": 1.0, "positive": 1.0, "n": 0.0, "f": 0.0, "negative": 0.0}
 """These are yes and no only where a flag is expected."""
+ANY_TRUTH = TRUTH | OTHER_TRUTH
 MULTIPLIERS = frozenset({"%", "‰", "k", "K", "M", "B", "bn"})
 """Units that change what the number means, so that a bare number cannot stand beside them."""
 

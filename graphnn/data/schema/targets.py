@@ -16,7 +16,7 @@ from graphnn.data.schema import spelling
 from graphnn.data.schema.cells import Cells, as_word
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.features import dialect_of
-from graphnn.data.schema.kinds import FEW_VALUES, kind_of
+from graphnn.data.schema.kinds import FEW_VALUES, is_zero_or_one, kind_of
 from graphnn.data.schema.spelling import listed, name_parts, quoted
 
 _CLASS_WORDS = {
@@ -74,7 +74,7 @@ def have_repeats(values: ndarray | Tensor, counts: ndarray | Tensor) -> bool:
 
 def _describe(cells: Cells, classes: bool | None, of_nodes: bool) -> tuple[Column, ndarray]:
     kind = kind_of(cells)
-    is_words = kind == "flag" and not any(map(_is_digits, cells.sample))
+    is_words = kind == "flag" and not any(map(is_zero_or_one, cells.sample))
     if (
         kind == "flag"
         and len(cells.different()) > 2
@@ -106,10 +106,6 @@ def _describe(cells: Cells, classes: bool | None, of_nodes: bool) -> tuple[Colum
         column = replace(column, kind="category", categories=tuple(map(as_word, found.tolist())))
         return column, numpy.where(is_known, found.searchsorted(values), -1)
     return replace(column, kind="flag" if set(found) <= {0, 1} else "number"), values
-
-
-def _is_digits(cell: object) -> bool:
-    return cell in (0.0, 1.0, "0", "1")
 
 
 def _has_words(cells: Cells, kind: str) -> bool:

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 import graphnn as gnn
-from graphnn.ops.routing import chosen
+from graphnn.ops.routes.backend import chosen
 
 pytestmark = pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
 EDGES = random_edges(6, 6, 20)

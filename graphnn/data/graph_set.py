@@ -13,7 +13,7 @@ from graphnn.data.schema.description import Schema
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.split_columns import MASKS
 from graphnn.graph import Batch, batch
-from graphnn.graph.members import Members, Ranges
+from graphnn.graph.batching.members import Members, Ranges
 
 _FEATURES = ("x", "edge_attr", "edge_weight")
 

@@ -8,8 +8,8 @@ from graphnn.data.graph_set import GraphSet
 from graphnn.data.known_nodes import positions_among
 from graphnn.data.task import Data, Task
 from graphnn.graph import Graph
-from graphnn.graph.members import Ranges
-from graphnn.ops.sparse_features import Features, SparseFeatures, sparse_if_faster
+from graphnn.graph.batching.members import Ranges
+from graphnn.ops.nodes.sparse_features import Features, SparseFeatures, sparse_if_faster
 from graphnn.runtime.memory import total_memory
 
 _CHUNK_NUMBERS = 1 << 24

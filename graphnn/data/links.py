@@ -10,7 +10,7 @@ from torch import Tensor
 
 from graphnn.data.splits import Fractions, random_split
 from graphnn.graph import Graph
-from graphnn.graph.sampling import node_list
+from graphnn.graph.sampling.sampler import node_list
 
 PairTest = Callable[[numpy.ndarray], numpy.ndarray]
 """Says yes or no for each of some pairs [2, P]."""

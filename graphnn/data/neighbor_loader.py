@@ -13,9 +13,9 @@ from torch import Tensor
 
 from graphnn.data.links import PairSet, draw_partners
 from graphnn.graph import Block, Graph
-from graphnn.graph.edge_search import are_joined
-from graphnn.graph.sampling import Sampler, derived_seed, node_list
-from graphnn.graph.subgraph import Subgraph
+from graphnn.graph.sampling.edge_search import are_joined
+from graphnn.graph.sampling.sampler import Sampler, derived_seed, node_list
+from graphnn.graph.sampling.subgraph import Subgraph
 
 
 class Neighborhood(NamedTuple):

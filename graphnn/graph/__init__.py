@@ -1,12 +1,11 @@
 """Topology, with no features."""
 
-from graphnn.graph.batching import Batch, batch
-from graphnn.graph.block import Block
+from graphnn.graph.batching.batch import Batch, batch
 from graphnn.graph.graph import Graph
-from graphnn.graph.grid import Grid
 from graphnn.graph.lookup import as_graph
+from graphnn.graph.sampling.block import Block
 from graphnn.graph.spatial import knn_graph, radius_graph
-from graphnn.graph.structured import (
+from graphnn.graph.structured.bands import (
     causal,
     chain,
     complete,
@@ -14,6 +13,7 @@ from graphnn.graph.structured import (
     sliding_window,
     tree,
 )
+from graphnn.graph.structured.grid import Grid
 
 __all__ = [
     "Batch",

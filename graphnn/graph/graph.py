@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import scipy.sparse
     import torch_geometric.data
 
-    from graphnn.graph.grid import Grid
+    from graphnn.graph.structured.grid import Grid
 
 Key = tuple[Tensor, int, int, bool, str]
 
@@ -193,7 +193,7 @@ class Graph(KeepsForms):
     @staticmethod
     def from_pyg(data: "torch_geometric.data.Data") -> "Graph":
         """The topology of a PyG `Data`. A PyG `Batch` gives a `Batch`."""
-        from graphnn.graph.batching import Batch
+        from graphnn.graph.batching.batch import Batch
 
         graph = Graph(*convert.pyg_edges(data))
         offsets = getattr(data, "ptr", None)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph.graph import Graph
-from graphnn.graph.structured import Band, Structured, complete_bipartite
+from graphnn.graph.structured.bands import Band, Structured, complete_bipartite
 from graphnn.runtime.interrupts import import_whole
 
 

@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.graph.batching import Batch
+from graphnn.graph.batching.batch import Batch
 from graphnn.graph.checks import MAX_SIZE, as_ids
 from graphnn.graph.graph import Graph
 from graphnn.runtime.memory import total_memory

@@ -8,10 +8,10 @@ from torch.nn import Module
 from graphnn import nn
 from graphnn.graph import Graph
 from graphnn.graph.levels import Packed
-from graphnn.graph.structured import Band, Structured
+from graphnn.graph.structured.bands import Band, Structured
 from graphnn.inspection.watching import watching
 from graphnn.ops import Softmax
-from graphnn.ops.routing import chosen, observing, use_kernels
+from graphnn.ops.routes.backend import chosen, observing, use_kernels
 from graphnn.ops.tracing.tracer import StandIn
 from graphnn.runtime import html
 

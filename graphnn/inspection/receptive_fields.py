@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphnn.inspection.watching import watching
-from graphnn.nn.base import GraphLayer
-from graphnn.nn.on_edges import SparseLinear
+from graphnn.nn.classic.on_edges import SparseLinear
+from graphnn.nn.graph.base import GraphLayer
 from graphnn.ops import Signal
-from graphnn.ops.routing import WALK, taking_route
+from graphnn.ops.routes.backend import WALK, taking_route
 from graphnn.runtime.recomputation import CarriedMode
 
 # Pointwise derivatives that select instead of multiplying, and so would stop a NaN.

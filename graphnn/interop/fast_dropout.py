@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from graphnn.ops.dropout import dropout
+from graphnn.ops.nodes.dropout import dropout
 from graphnn.runtime.modes import is_plain_eager
 from graphnn.runtime.recomputation import CarriedMode
 

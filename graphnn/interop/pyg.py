@@ -13,9 +13,9 @@ from torch_geometric import nn as pyg
 from graphnn import nn
 from graphnn.graph import Graph, as_graph
 from graphnn.interop.fast_dropout import use_fast_dropout
-from graphnn.nn.attention import AttentionLayer
-from graphnn.nn.projection import Projection
-from graphnn.ops.sparse_features import sparse_if_constant
+from graphnn.nn.graph.attention import AttentionLayer
+from graphnn.nn.graph.projection import Projection
+from graphnn.ops.nodes.sparse_features import sparse_if_constant
 
 _HOOKS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 

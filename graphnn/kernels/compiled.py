@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from graphnn.graph.lookup import from_key
-from graphnn.kernels.base import OPERATORS
+from graphnn.kernels.operator import OPERATORS
 
 
 @torch.compiler.allow_in_graph

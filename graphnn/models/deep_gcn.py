@@ -6,8 +6,8 @@ from torch.nn import ModuleList
 from graphnn import nn
 from graphnn.graph import Graph, as_graph
 from graphnn.models.base import Model
-from graphnn.nn.projection import projection
-from graphnn.ops.sparse_features import Features, sparse_if_faster
+from graphnn.nn.graph.projection import projection
+from graphnn.ops.nodes.sparse_features import Features, sparse_if_faster
 
 
 class GCNII(Model):

@@ -4,12 +4,12 @@ from torch import Tensor
 from torch.nn import ReLU, Sequential
 
 from graphnn.graph import Graph
-from graphnn.graph.batching import as_batch
+from graphnn.graph.batching.batch import as_batch
 from graphnn.graph.pairing import opposites
 from graphnn.models.base import Model
 from graphnn.nn import Dropout
-from graphnn.nn.base import edge_features
-from graphnn.nn.projection import projection
+from graphnn.nn.graph.base import edge_features
+from graphnn.nn.graph.projection import projection
 from graphnn.ops import messages, propagate, readout
 
 

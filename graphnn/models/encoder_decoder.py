@@ -9,8 +9,8 @@ from torch.nn import ModuleList
 
 from graphnn.models.base import Model
 from graphnn.nn import Conv2d, ConvTranspose2d, MaxPool2d, MaxUnpool2d, SmallKernels
+from graphnn.nn.classic.on_grids import Sites
 from graphnn.nn.functional import interpolate
-from graphnn.nn.on_grids import Sites
 
 WAYS_UP = ("unpool", "transposed", "nearest", "bilinear", "bicubic")
 

@@ -5,13 +5,13 @@ from torch import Tensor
 from torch.nn import LayerNorm, ModuleList, ReLU, Sequential
 
 from graphnn.graph import Graph
-from graphnn.graph.batching import as_batch
+from graphnn.graph.batching.batch import as_batch
 from graphnn.models.base import Model
 from graphnn.models.scaling import Scaling
 from graphnn.nn import Dropout
-from graphnn.nn.base import edge_features
-from graphnn.nn.gin import shifted_relu
-from graphnn.nn.projection import projection
+from graphnn.nn.graph.base import edge_features
+from graphnn.nn.graph.gin import shifted_relu
+from graphnn.nn.graph.projection import projection
 from graphnn.ops import messages, propagate, readout
 
 

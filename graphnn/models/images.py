@@ -23,7 +23,7 @@ from graphnn.nn import (
     SmallKernels,
 )
 from graphnn.nn.blocks import conv_unit
-from graphnn.nn.on_grids import Sites
+from graphnn.nn.classic.on_grids import Sites
 from graphnn.ops import Signal
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from graphnn.graph import Graph
-from graphnn.graph.block import per_layer
+from graphnn.graph.sampling.block import per_layer
 from graphnn.models.base import Model
-from graphnn.ops.sparse_features import Features, as_features, sparse_if_faster
+from graphnn.ops.nodes.sparse_features import Features, as_features, sparse_if_faster
 
 
 class Layered(Model, ABC):

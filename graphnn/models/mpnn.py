@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import Linear, ReLU, Sequential
 
 from graphnn.graph import Graph
-from graphnn.graph.batching import as_batch
+from graphnn.graph.batching.batch import as_batch
 from graphnn.models.base import Model
 from graphnn.nn import NNConv, Set2Set
 

@@ -11,8 +11,8 @@ from graphnn.graph.pairing import both_ways
 from graphnn.models.layered import Layered
 from graphnn.models.scaling import Scaling
 from graphnn.nn import APPNP, Dropout, SAGEConv
-from graphnn.nn.projection import projection
-from graphnn.ops.sparse_features import Features, SparseFeatures
+from graphnn.nn.graph.projection import projection
+from graphnn.ops.nodes.sparse_features import Features, SparseFeatures
 
 
 class NodeNetwork(Layered):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from graphnn.ops.sparse_features import Features, SparseFeatures
+from graphnn.ops.nodes.sparse_features import Features, SparseFeatures
 
 _CHUNK_NUMBERS = 1 << 22
 _SAMPLED_ROWS = 20_000

@@ -9,7 +9,7 @@ from torch import Tensor
 from graphnn.graph import Graph, as_graph
 from graphnn.models.base import Model
 from graphnn.models.perceptron import MLP
-from graphnn.nn.base import edge_features
+from graphnn.nn.graph.base import edge_features
 from graphnn.ops import map_edges, messages, propagate
 
 

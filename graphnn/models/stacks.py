@@ -14,10 +14,10 @@ from torch.nn import ModuleList
 from graphnn.graph import Graph
 from graphnn.models.layered import Layered
 from graphnn.nn import Dropout, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv
-from graphnn.nn.activations import activation
-from graphnn.nn.base import reset
-from graphnn.nn.projection import projection
-from graphnn.ops.sparse_features import Features
+from graphnn.nn.classic.activations import activation
+from graphnn.nn.graph.base import reset
+from graphnn.nn.graph.projection import projection
+from graphnn.ops.nodes.sparse_features import Features
 
 Activation = str | Callable[[Tensor], Tensor] | None
 

@@ -1,7 +1,5 @@
 """Layers. Each is a graph, a message and a reduction."""
 
-from graphnn.nn.activations import LeakyThresholdedReLU, Swish, ThresholdedReLU
-from graphnn.nn.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d
 from graphnn.nn.blocks import (
     Bottleneck,
     DepthwiseSeparableConv2d,
@@ -11,7 +9,9 @@ from graphnn.nn.blocks import (
     SmallKernels,
     SpatiallySeparableConv2d,
 )
-from graphnn.nn.conv import (
+from graphnn.nn.classic.activations import LeakyThresholdedReLU, Swish, ThresholdedReLU
+from graphnn.nn.classic.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from graphnn.nn.classic.conv import (
     Conv1d,
     Conv2d,
     Conv3d,
@@ -19,19 +19,11 @@ from graphnn.nn.conv import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
-from graphnn.nn.dropout import Dropout
-from graphnn.nn.edge_conv import EdgeConv
-from graphnn.nn.gat import GATConv, GATv2Conv
-from graphnn.nn.gated import CGConv, ResGatedGraphConv
-from graphnn.nn.gcn import APPNP, GCN2Conv, GCNConv
-from graphnn.nn.geometric import CFConv, EGNNConv
-from graphnn.nn.gin import GINConv, GINEConv
-from graphnn.nn.linear import Linear
-from graphnn.nn.multihead import MultiheadAttention
-from graphnn.nn.nn_conv import NNConv
-from graphnn.nn.on_edges import SparseConv, SparseLinear
-from graphnn.nn.pna import PNAConv
-from graphnn.nn.pooling import (
+from graphnn.nn.classic.dropout import Dropout
+from graphnn.nn.classic.linear import Linear
+from graphnn.nn.classic.multihead import MultiheadAttention
+from graphnn.nn.classic.on_edges import SparseConv, SparseLinear
+from graphnn.nn.classic.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
     AdaptiveAvgPool3d,
@@ -48,18 +40,26 @@ from graphnn.nn.pooling import (
     MaxUnpool2d,
     MaxUnpool3d,
 )
-from graphnn.nn.recurrent import GRU, LSTM, RNN
-from graphnn.nn.rgcn import RGCNConv
-from graphnn.nn.sage import SAGEConv
-from graphnn.nn.set2set import Set2Set
-from graphnn.nn.transformer import (
+from graphnn.nn.classic.recurrent import GRU, LSTM, RNN
+from graphnn.nn.classic.transformer import (
     TransformerDecoder,
     TransformerDecoderLayer,
     TransformerEncoder,
     TransformerEncoderLayer,
 )
-from graphnn.nn.transformer_conv import TransformerConv
-from graphnn.nn.upsampling import Upsample
+from graphnn.nn.classic.upsampling import Upsample
+from graphnn.nn.graph.edge_conv import EdgeConv
+from graphnn.nn.graph.gat import GATConv, GATv2Conv
+from graphnn.nn.graph.gated import CGConv, ResGatedGraphConv
+from graphnn.nn.graph.gcn import APPNP, GCN2Conv, GCNConv
+from graphnn.nn.graph.geometric import CFConv, EGNNConv
+from graphnn.nn.graph.gin import GINConv, GINEConv
+from graphnn.nn.graph.nn_conv import NNConv
+from graphnn.nn.graph.pna import PNAConv
+from graphnn.nn.graph.rgcn import RGCNConv
+from graphnn.nn.graph.sage import SAGEConv
+from graphnn.nn.graph.set2set import Set2Set
+from graphnn.nn.graph.transformer_conv import TransformerConv
 from graphnn.runtime.torchscript import not_scriptable
 
 __all__ = [

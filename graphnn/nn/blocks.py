@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import Identity, Module, ReLU, Sequential
 
-from graphnn.nn.batch_norm import BatchNorm2d
-from graphnn.nn.conv import Conv2d
-from graphnn.nn.on_grids import Sites
-from graphnn.nn.pooling import MaxPool2d
+from graphnn.nn.classic.batch_norm import BatchNorm2d
+from graphnn.nn.classic.conv import Conv2d
+from graphnn.nn.classic.on_grids import Sites
+from graphnn.nn.classic.pooling import MaxPool2d
 
 
 def _normed(

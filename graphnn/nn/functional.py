@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from graphnn.graph.resampling import AXES_OF_MODE, adaptive, interpolation, unpooling
-from graphnn.graph.stencils import pooling_window, transposed_window, window
-from graphnn.nn.on_grids import Sites, like, read
+from graphnn.graph.structured.resampling import AXES_OF_MODE, adaptive, interpolation, unpooling
+from graphnn.graph.structured.stencils import pooling_window, transposed_window, window
+from graphnn.nn.classic.on_grids import Sites, like, read
 from graphnn.ops import Signal, messages, propagate
 from graphnn.ops.edge_data import Average, Interpolated
-from graphnn.ops.normalization import batch_norm
-from graphnn.ops.pooling import max_with_indices, unpool
-from graphnn.ops.signal import HANDLERS
+from graphnn.ops.nodes.normalization import batch_norm
+from graphnn.ops.sites.pooling import max_with_indices, unpool
+from graphnn.ops.sites.signal import HANDLERS
 
 
 def conv(

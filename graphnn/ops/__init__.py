@@ -3,11 +3,11 @@
 from graphnn.ops import messages
 from graphnn.ops.core import edge_softmax, map_edges, propagate, readout
 from graphnn.ops.edge_data import Matrix
+from graphnn.ops.nodes.sparse_features import SparseFeatures
 from graphnn.ops.reductions import Softmax
-from graphnn.ops.routing import backend
-from graphnn.ops.signal import Signal
-from graphnn.ops.sparse_features import SparseFeatures
-from graphnn.ops.sweeping import sweep
+from graphnn.ops.routes.backend import backend
+from graphnn.ops.sites.signal import Signal
+from graphnn.ops.sweeps.sweep import sweep
 
 __all__ = [
     "Matrix",

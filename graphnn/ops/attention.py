@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph, complete_bipartite
-from graphnn.graph.structured import Band
+from graphnn.graph.structured.bands import Band
 from graphnn.ops import messages
 from graphnn.ops.core import edge_softmax, map_edges
-from graphnn.ops.dense_matrices import with_band
 from graphnn.ops.edge_data import Matrix
-from graphnn.ops.layouts import without_masked_edges
-from graphnn.ops.routing import chosen
+from graphnn.ops.routes.backend import chosen
+from graphnn.ops.routes.dense_matrices import with_band
+from graphnn.ops.sites.layouts import without_masked_edges
 
 
 def weights_by_edge(

@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from graphnn.graph import Graph
-from graphnn.graph.stencils import Window
-from graphnn.graph.structured import Band
-from graphnn.ops import dense_grids, dense_matrices, fused, layouts, messages
+from graphnn.graph.structured.bands import Band
+from graphnn.graph.structured.stencils import Window
+from graphnn.ops import fused, messages
 from graphnn.ops.checks import Operand, check_messages, checked_graph
 from graphnn.ops.edge_data import EdgeData, Matrix
 from graphnn.ops.reductions import (
@@ -16,9 +16,11 @@ from graphnn.ops.reductions import (
     as_reduction,
     softmax_weights,
 )
-from graphnn.ops.routing import WALK, chosen, note, use_kernels
+from graphnn.ops.routes import dense_grids, dense_matrices
+from graphnn.ops.routes.backend import WALK, chosen, note, use_kernels
 from graphnn.ops.rows import Message, as_written, on_rows, steps_on, traced
-from graphnn.ops.signal import Signal
+from graphnn.ops.sites import layouts
+from graphnn.ops.sites.signal import Signal
 from graphnn.runtime.modes import uncompiled
 from graphnn.runtime.torchscript import not_scriptable
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
-from graphnn.kernels.base import Operator
+from graphnn.kernels.operator import Operator
 from graphnn.runtime.memory import accumulator
 from graphnn.runtime.modes import is_exporting_onnx, is_tracing
 

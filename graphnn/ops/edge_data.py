@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
-from graphnn.graph.resampling import Interpolation
-from graphnn.graph.stencils import Window
-from graphnn.graph.structured import Band
+from graphnn.graph.structured.bands import Band
+from graphnn.graph.structured.resampling import Interpolation
+from graphnn.graph.structured.stencils import Window
 from graphnn.runtime.memory import accumulator
 
 

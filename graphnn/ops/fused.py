@@ -14,12 +14,12 @@ from torch.autograd import forward_ad
 from graphnn.graph import Graph
 from graphnn.kernels.attention.op import attention
 from graphnn.kernels.attention.scores import ADDITIVE, GATV2, MAX_HEAD_WIDTH
+from graphnn.kernels.cpu_only.panels.op import sparse_linear, suits_kernels
 from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.edge_dot.op import edge_dot
 from graphnn.kernels.edgewise import Edgewise
 from graphnn.kernels.gather.op import gather_extreme, gather_sum
 from graphnn.kernels.layout import as_head_weights
-from graphnn.kernels.panels.op import sparse_linear, suits_kernels
 from graphnn.kernels.relation.op import relation_product
 from graphnn.ops import messages
 from graphnn.ops.checks import check_device, check_plus

@@ -7,7 +7,7 @@ from torch import Tensor
 from graphnn.kernels.dropout.reference import draw_seed
 from graphnn.kernels.edgewise import Edgewise
 from graphnn.ops.degree import degree_power
-from graphnn.ops.dropout import check_probability
+from graphnn.ops.nodes.dropout import check_probability
 
 SIGNS = {"max": 1.0, "min": -1.0}
 

@@ -9,7 +9,7 @@ from graphnn.graph import Graph
 from graphnn.graph.checks import as_ids, check_relations
 from graphnn.graph.relations import relation_degree
 from graphnn.ops.checks import check_rows
-from graphnn.ops.routing import use_kernels
+from graphnn.ops.routes.backend import use_kernels
 from graphnn.runtime.memory import accumulator
 from graphnn.runtime.modes import is_tracing
 

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.kernels.edgewise import Edgewise
-from graphnn.ops import few_edges, fused, layouts, messages
+from graphnn.ops import fused, messages
 from graphnn.ops.checks import Operand, check_messages, check_rows, checked_graph
 from graphnn.ops.edge_data import EdgeData
-from graphnn.ops.layouts import each
 from graphnn.ops.reductions import (
     SIGNS,
     Reduction,
@@ -20,7 +19,10 @@ from graphnn.ops.reductions import (
     softmax_weights,
 )
 from graphnn.ops.relational import with_relations
-from graphnn.ops.routing import WALK, chosen, note, use_kernels
+from graphnn.ops.routes import few_edges
+from graphnn.ops.routes.backend import WALK, chosen, note, use_kernels
+from graphnn.ops.sites import layouts
+from graphnn.ops.sites.layouts import each
 from graphnn.ops.tracing import refusals, running
 
 Message = Callable[[Any, Any, Any], Any]

@@ -12,9 +12,9 @@ from torch.nn.functional import pad
 
 from graphnn.data.task import Task
 from graphnn.graph import Batch, Graph
-from graphnn.nn.base import GraphLayer, dense
+from graphnn.nn.graph.base import GraphLayer, dense
 from graphnn.ops import readout
-from graphnn.ops.sparse_features import Features
+from graphnn.ops.nodes.sparse_features import Features
 
 _EDGE_DATA = ("edge_weight", "edge_attr")
 _BY_PLACE = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)

@@ -12,8 +12,8 @@ from torch.nn.modules.conv import _ConvNd
 from torch.utils._pytree import tree_leaves
 
 from graphnn.interop.lifting import M, lift
-from graphnn.nn.base import GraphLayer
-from graphnn.nn.on_edges import WeightsOnEdges
+from graphnn.nn.classic.on_edges import WeightsOnEdges
+from graphnn.nn.graph.base import GraphLayer
 from graphnn.ops import backend
 from graphnn.runtime.modes import keeping_modes
 from graphnn.training.channel_groups import (

@@ -17,9 +17,9 @@ from graphnn.data.inputs import NodeInputs, as_matrix
 from graphnn.data.neighbor_loader import Neighborhood
 from graphnn.graph import Graph
 from graphnn.graph.pairing import both_ways
-from graphnn.graph.sampling import Sampler, derived_seed
+from graphnn.graph.sampling.sampler import Sampler, derived_seed
 from graphnn.models.node_network import IdNetwork
-from graphnn.nn.base import dense
+from graphnn.nn.graph.base import dense
 from graphnn.training import workers
 from graphnn.training.calling import Caller, Inputs
 from graphnn.training.layerwise import by_layer

@@ -17,7 +17,7 @@ from graphnn.data.inputs import measurements
 from graphnn.data.known_nodes import KnownNodes
 from graphnn.data.splits import Split
 from graphnn.data.task import Data, Task
-from graphnn.graph.sampling import derived_seed
+from graphnn.graph.sampling.sampler import derived_seed
 from graphnn.models.committees import Choice, Committee
 from graphnn.models.node_network import IdNetwork, NodeNetwork
 from graphnn.runtime.modes import keeping_modes

@@ -9,9 +9,9 @@ from torch.nn import Module
 
 from graphnn.graph import Block, Graph
 from graphnn.graph.pairing import both_ways
-from graphnn.graph.sampling import Sampler, node_list
+from graphnn.graph.sampling.sampler import Sampler, node_list
 from graphnn.models.layered import edge_data
-from graphnn.ops.sparse_features import Features
+from graphnn.ops.nodes.sparse_features import Features
 from graphnn.runtime.memory import total_memory
 from graphnn.runtime.modes import keeping_modes
 from graphnn.training import workers

@@ -9,7 +9,7 @@ from torch.nn import Module
 
 from graphnn.data.splits import Split
 from graphnn.data.task import is_known
-from graphnn.graph.sampling import derived_seed
+from graphnn.graph.sampling.sampler import derived_seed
 from graphnn.training import workers
 from graphnn.training.adam import Adam
 from graphnn.training.averaging import Average, copied

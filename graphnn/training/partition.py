@@ -15,7 +15,7 @@ from graphnn.data.schema.split_columns import MASKS
 from graphnn.data.seen import NEW, TEST, TRAIN, VAL, RowKeys
 from graphnn.data.splits import FRACTIONS, Split, TooFewRowsError, random_split
 from graphnn.data.task import Data, is_known
-from graphnn.graph.sampling import node_list
+from graphnn.graph.sampling.sampler import node_list
 
 _PARTS = ("training", "validation", "test")
 _FEWEST_NEW_ROWS = 10  # fewer are not split, but all trained on

@@ -10,7 +10,7 @@ from torch.nn import Module
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.task import Data, Task
-from graphnn.nn.base import GraphLayer
+from graphnn.nn.graph.base import GraphLayer
 from graphnn.runtime.memory import total_memory
 from graphnn.training.calling import Caller, is_pyg_layer
 from graphnn.training.feeds import Feed, SampledGraph, SmallGraphs, WholeGraph

@@ -15,8 +15,8 @@ from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from graphnn import nn
 from graphnn.graph import Graph
 from graphnn.interop.lifting import M, copied, lift
-from graphnn.nn.on_edges import WeightsOnEdges
-from graphnn.nn.projection import Projection
+from graphnn.nn.classic.on_edges import WeightsOnEdges
+from graphnn.nn.graph.projection import Projection
 from graphnn.runtime.memory import accumulator
 
 

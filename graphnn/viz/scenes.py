@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from graphnn.graph import Graph
 from graphnn.graph.levels import Packed
-from graphnn.graph.structured import Band
+from graphnn.graph.structured.bands import Band
 
 MAX_NODES, PART_NODES, MAX_EDGES = 150, 60, 1_500
 MAX_IN_ROW, PATCH = 12, 8

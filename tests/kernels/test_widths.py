@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import graphnn as gnn
-from graphnn.kernels.linear.op import linear
+from graphnn.kernels.cpu_only.linear.op import linear
 
 
 @pytest.mark.usefixtures("kernels")

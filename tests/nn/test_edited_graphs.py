@@ -181,7 +181,7 @@ def test_attention_on_a_graph_is_a_dense_mask(route, need_weights, has_extras):
     [(9, 2, False), (20, 15, True), (530, 66, True), (700, 70, False)],
 )
 def test_sliding_windows(backend, is_padded, length, window, causal, monkeypatch):
-    monkeypatch.setattr("graphnn.ops.blocks.CPU_NUMBERS", 5000)
+    monkeypatch.setattr("graphnn.ops.routes.banded.CPU_NUMBERS", 5000)
     layer = gnn.nn.TransformerEncoderLayer(4, 2, 4, 0.0, batch_first=True).double()
     theirs = nn.TransformerEncoderLayer(4, 2, 4, 0.0, batch_first=True).double()
     theirs.load_state_dict(layer.state_dict())

@@ -4,7 +4,7 @@ from helpers import assert_same, leaf, random_edges
 from torch.testing import assert_close
 
 import graphnn as gnn
-from graphnn.ops.sparse_features import sparse_if_faster
+from graphnn.ops.nodes.sparse_features import sparse_if_faster
 
 
 def bag_of_words(nodes, words, density=0.1):

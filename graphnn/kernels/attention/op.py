@@ -9,12 +9,12 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.graph.csr import Segments
 from graphnn.kernels.attention.reference import score_and_value
-from graphnn.kernels.base import Gradients, Operator
 from graphnn.kernels.devices import version
 from graphnn.kernels.dropout.reference import gain, threshold
 from graphnn.kernels.edgewise import Edgewise
 from graphnn.kernels.gather.op import extreme_pieces, plus_gradient, scratch, sum_pieces
 from graphnn.kernels.layout import row_stride
+from graphnn.kernels.operator import Gradients, Operator
 from graphnn.runtime.memory import accumulator, empty
 from graphnn.runtime.modes import has_memory, is_tracing, is_transforming
 

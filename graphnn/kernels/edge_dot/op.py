@@ -7,11 +7,11 @@ from typing import Any
 from torch import Tensor
 
 from graphnn.graph import Graph
-from graphnn.kernels.base import Gradients, Operator
 from graphnn.kernels.devices import version
 from graphnn.kernels.gather.op import gather_sum, product_rule
 from graphnn.kernels.generated.expression import operand, sum_last
 from graphnn.kernels.generated.op import MAX_WIDTH, Program, launch
+from graphnn.kernels.operator import Gradients, Operator
 from graphnn.runtime.memory import accumulator, empty
 
 # A kernel generated for the row's shape is about twice as fast, but must first be compiled.

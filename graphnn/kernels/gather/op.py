@@ -8,10 +8,10 @@ from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.graph.csr import Segments
-from graphnn.kernels.base import OPERATORS, Gradients, Operator
+from graphnn.kernels.cpu_only.linear.op import sum_rows
 from graphnn.kernels.devices import version
 from graphnn.kernels.layout import head_shape, row_stride
-from graphnn.kernels.linear.op import sum_rows
+from graphnn.kernels.operator import OPERATORS, Gradients, Operator
 from graphnn.runtime.memory import accumulator, empty
 
 

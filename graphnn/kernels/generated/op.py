@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
+from graphnn.kernels.cpu_only.linear.op import sum_rows
 from graphnn.kernels.devices import version
 from graphnn.kernels.gather.op import extreme_pieces, sum_pieces
 from graphnn.kernels.generated import reference
 from graphnn.kernels.generated.expression import Expr, gradients, operand, where, won
 from graphnn.kernels.generated.source import Pass
-from graphnn.kernels.linear.op import sum_rows
 from graphnn.runtime.memory import empty
 from graphnn.runtime.modes import has_memory, is_plain_eager
 

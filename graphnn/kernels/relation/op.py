@@ -7,10 +7,10 @@ from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.graph.relations import group_by_relation
-from graphnn.kernels.base import Gradients, Operator
+from graphnn.kernels.cpu_only.linear.op import MIN_ELEMENTS, sum_rows
 from graphnn.kernels.devices import version
 from graphnn.kernels.gather.op import product_rule
-from graphnn.kernels.linear.op import MIN_ELEMENTS, sum_rows
+from graphnn.kernels.operator import Gradients, Operator
 from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.memory import accumulator, empty
 from graphnn.runtime.modes import has_memory, is_plain_eager

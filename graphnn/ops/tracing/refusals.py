@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from torch.nn import Module
 
-from graphnn.ops.layouts import each
+from graphnn.ops.sites.layouts import each
 from graphnn.runtime.recomputation import is_saving_by_hooks
 
 TRIES = 2  # the first may only have initialised a lazy module

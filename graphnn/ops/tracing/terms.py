@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from graphnn.ops.projection import project
+from graphnn.ops.nodes.projection import project
 
 SRC, DST, EDGE, RANDOM = 1, 2, 4, 8
 _MODULES = ("torch", "torch._tensor", "torch.functional", "torch.nn.functional", "_operator")

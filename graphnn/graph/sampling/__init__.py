@@ -1,0 +1,1 @@
+"""Neighbourhoods drawn from a large graph."""

@@ -1,0 +1,1 @@
+"""Graphs given by a rule: bands, grids and the windows between them."""

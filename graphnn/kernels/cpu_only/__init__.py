@@ -1,0 +1,1 @@
+"""Kernels for the CPU's caches. Other devices use the general operators."""

@@ -1,0 +1,1 @@
+"""The layers of torch.nn, each on the graph that it implies."""

@@ -1,0 +1,1 @@
+"""Layers on the caller's graph, with the arguments of PyG's."""

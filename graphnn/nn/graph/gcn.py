@@ -1,0 +1,150 @@
+"""Graph convolution (Kipf and Welling, 2017), and two deep forms of it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from graphnn.graph import Graph
+from graphnn.graph.sampling.subgraph import Subgraph
+from graphnn.nn.graph.base import GraphLayer, dense, nodes_first, nodes_last
+from graphnn.nn.graph.projection import projection
+from graphnn.nn.graph.smoothing import Adjacency, adjacency
+from graphnn.ops.nodes.dropout import check_probability, dropout
+from graphnn.ops.nodes.projection import project
+from graphnn.ops.nodes.sparse_features import Features
+
+
+def _with_whole_degrees(graph: Graph, edge_weight: Tensor | None, steps: int = 1) -> Graph:
+    """The graph to normalise: a sample's outermost nodes have lost edges that still count.
+
+    Steps that go beyond the sample would fade by those degrees, so they take it as it is.
+    """
+    if isinstance(graph, Subgraph) and edge_weight is None and steps <= graph.hops:
+        return graph.block
+    return graph
+
+
+class GCNConv(GraphLayer):
+    """x'_i = b + sum over edges (j, i) of w_ji / sqrt(d_j d_i) * W x_j, where d_i = sum_j w_ji
+
+    A node without a self-loop gets one of weight 1, or 2 if `improved`. `cached` changes
+    nothing, since a `Graph` keeps its own normalisation.
+
+    Shapes: x [..., N, in_channels], edge_weight [E] -> [..., N, out_channels].
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        improved: bool = False,
+        cached: bool = False,
+        add_self_loops: bool | None = None,
+        normalize: bool = True,
+        bias: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if add_self_loops and not normalize:
+            raise ValueError("GCNConv adds self-loops only when it normalises")
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.improved, self.cached, self.normalize = improved, cached, normalize
+        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
+        self.lin = projection(in_channels, out_channels, bias=False, is_glorot=True)
+        self.bias = Parameter(torch.zeros(out_channels)) if bias else None
+
+    def forward(
+        self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        graph, x = self.read_one_set(x, edge_index)
+        h = nodes_first(self.lin(x))
+        loop_weight = self.add_self_loops * (1 + self.improved)
+        graph = _with_whole_degrees(graph, edge_weight)
+        smooth = adjacency(graph, edge_weight, h, self.normalize, loop_weight)
+        bias = self.bias if self.bias is None or h.dim() == 2 else self.bias.expand(h.shape[1:])
+        return nodes_last(smooth(h, self.aggr, plus=bias))
+
+
+class GCN2Conv(GraphLayer):
+    """x' = ((1 - alpha) P x + alpha x_0) ((1 - beta) I + beta W), with P as in `GCNConv`
+
+    beta = log(theta / layer + 1), or 1 without them. Unless `shared_weights`, x_0 has a W of its
+    own. This is the layer of GCNII (Chen et al., 2020).
+
+    Shapes: x and x_0 [N, channels], edge_weight [E] -> [N, channels].
+    """
+
+    def __init__(
+        self, channels: int, alpha: float, theta: float | None = None, layer: int | None = None,
+        shared_weights: bool = True, cached: bool = False, add_self_loops: bool = True,
+        normalize: bool = True, **options: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(**options)
+        if (theta is None) != (layer is None):
+            raise ValueError("GCN2Conv takes theta and layer together")
+        self.channels, self.alpha, self.cached = channels, alpha, cached
+        self.beta = 1.0 if theta is None or layer is None else math.log(theta / layer + 1)
+        self.add_self_loops, self.normalize = add_self_loops, normalize
+        self.weight1 = Parameter(torch.empty(channels, channels))
+        self.weight2 = None if shared_weights else Parameter(torch.empty(channels, channels))
+        self.reset_parameters()
+
+    def forward(
+        self, x: Tensor, x_0: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        graph, _ = self.read_one_set(x, edge_index)
+        graph = _with_whole_degrees(graph, edge_weight)
+        smooth = adjacency(graph, edge_weight, x, self.normalize, self.add_self_loops)
+        smooth, start = smooth.times(1 - self.alpha), self.alpha * x_0[: graph.num_dst]
+        if self.weight2 is None:
+            return self._mix(smooth(x, self.aggr, plus=start), self.weight1)
+        return self._mix(smooth(x, self.aggr), self.weight1) + self._mix(start, self.weight2)
+
+    def _mix(self, h: Tensor, weight: Tensor) -> Tensor:
+        mixed = self.beta * weight.T
+        mixed.diagonal().add_(1 - self.beta)
+        return project(h, mixed)
+
+
+class APPNP(GraphLayer):
+    """h = (1 - alpha) P h + alpha x, repeated `K` times from h = x, with P as in `GCNConv`
+
+    `dropout` is on the entries of P. Gasteiger, Bojchevski and Guennemann (2019).
+
+    Shapes: x [..., N, F], edge_weight [E] -> [..., N, F].
+    """
+
+    def __init__(
+        self, K: int, alpha: float, dropout: float = 0.0, cached: bool = False,
+        add_self_loops: bool = True, normalize: bool = True, **options: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(**options)
+        check_probability(dropout)
+        self.K, self.alpha, self.dropout, self.cached = K, alpha, dropout, cached
+        self.add_self_loops, self.normalize = add_self_loops, normalize
+
+    def forward(
+        self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        graph, x = self.read_one_set(x, edge_index)
+        if graph.is_bipartite:
+            raise ValueError(f"APPNP repeats its step within one node set, so not on {graph}")
+        h = nodes_first(dense(x))
+        graph = _with_whole_degrees(graph, edge_weight, self.K)
+        smooth = adjacency(graph, edge_weight, h, self.normalize, self.add_self_loops)
+        smooth, start = smooth.times(1 - self.alpha), self.alpha * h
+        for _ in range(self.K):
+            h = self._thinned(smooth)(h, self.aggr, plus=start)
+        return nodes_last(h)
+
+    def _thinned(self, smooth: Adjacency) -> Adjacency:
+        if not (self.training and self.dropout):
+            return smooth
+        kept = dropout(smooth.src_scale.new_ones(smooth.graph.num_edges), self.dropout)
+        return smooth._replace(weight=kept if smooth.weight is None else kept * smooth.weight)
+
+    def extra_repr(self) -> str:
+        return f"K={self.K}, alpha={self.alpha}"

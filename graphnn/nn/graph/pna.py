@@ -1,0 +1,130 @@
+"""Principal neighbourhood aggregation (Corso et al., 2020)."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, ModuleList, Sequential
+
+from graphnn.graph import Graph
+from graphnn.nn.classic.activations import activation
+from graphnn.nn.graph.base import GraphLayer
+from graphnn.ops import propagate
+from graphnn.runtime.memory import accumulator
+
+_Reduce = Callable[..., Tensor]
+_LEAST_VARIANCE = 1e-5  # as in PyG, one below it has a root of zero, with no infinite slope
+_AGGREGATORS = ("sum", "mean", "min", "max", "var", "std")
+_SCALERS: dict[str, Callable[..., Any]] = {
+    "identity": lambda degree, means: torch.ones_like(degree),
+    "amplification": lambda degree, means: degree.log1p() / means.avg_deg_log,
+    "attenuation": lambda degree, means: means.avg_deg_log / degree.clamp(min=1).log1p(),
+    "linear": lambda degree, means: degree / means.avg_deg_lin,
+    "inverse_linear": lambda degree, means: means.avg_deg_lin / degree.clamp(min=1),
+}
+
+
+class PNAConv(GraphLayer):
+    """x'_i = W post([x_i, s(degree_i) * a over edges e = (j, i) of pre([x_i, x_j, W_e z_e]) ...])
+
+    The list has each scaler s with each aggregator a, and each of the `towers` has its own `pre`
+    and `post`. `deg[d]` counts the training nodes of in-degree d. `act` names or makes an
+    activation.
+
+    Shapes: x [N, in_channels]; edge_attr [E, edge_dim] -> [N, out_channels].
+    """
+
+    def __init__(
+        self, in_channels: int, out_channels: int, aggregators: Sequence[str],
+        scalers: Sequence[str], deg: Tensor, edge_dim: int | None = None, towers: int = 1,
+        pre_layers: int = 1, post_layers: int = 1, divide_input: bool = False,
+        act: Callable[[], torch.nn.Module] | str = "relu", train_norm: bool = False, **options: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(**options)
+        for names, known in ((aggregators, _AGGREGATORS), (scalers, tuple(_SCALERS))):
+            if not names or set(names) - set(known):
+                raise ValueError(f"{list(names)} must be some of {list(known)}")
+        if out_channels % towers or (divide_input and in_channels % towers):
+            raise ValueError(f"{towers} towers cannot share the channels evenly")
+        self.aggregators, self.scalers = list(aggregators), list(scalers)
+        self.edge_dim, self.towers, self.divide_input = edge_dim, towers, divide_input
+        self.aggr_module = _MeanDegrees(deg, train_norm)
+        width = in_channels // towers if divide_input else in_channels
+        self.edge_encoder = Linear(edge_dim, width) if edge_dim else None
+
+        def networks(before: int, after: int, depth: int) -> ModuleList:
+            def network() -> Sequential:
+                rest = [(activation(act), Linear(after, after)) for _ in range(depth - 1)]
+                return Sequential(Linear(before, after), *(m for both in rest for m in both))
+
+            return ModuleList(network() for _ in range(towers))
+
+        self.pre_nns = networks((3 if edge_dim else 2) * width, width, pre_layers)
+        joined = (len(aggregators) * len(scalers) + 1) * width
+        self.post_nns = networks(joined, out_channels // towers, post_layers)
+        self.lin = Linear(out_channels, out_channels)
+
+    def forward(
+        self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor | None = None
+    ) -> Tensor:
+        graph, src, dst = self.read_both(x, edge_index)
+        z = self.read_edge_features(graph, edge_attr, self.edge_dim)
+        degree = graph.in_degree().to(src.dtype).unsqueeze(1)
+        factors = [_SCALERS[name](degree, self.aggr_module) for name in self.scalers]
+        parts = [
+            t.chunk(self.towers, 1) if self.divide_input else [t] * self.towers for t in (src, dst)
+        ]
+        outs = []
+        for pre, post, x_j, x_i in zip(self.pre_nns, self.post_nns, *parts, strict=True):
+            reduce = partial(propagate, graph, src=x_j, edge=z)
+            found = torch.cat(self._aggregate(reduce, pre, x_i), 1)
+            outs.append(post(torch.cat([x_i, *(found * factor for factor in factors)], 1)))
+        return self.lin(torch.cat(outs, 1))
+
+    def _aggregate(self, reduce: _Reduce, pre: torch.nn.Module, targets: Tensor) -> list[Tensor]:
+        def message(x_j: Tensor, x_i: Tensor, z: Tensor | None) -> Tensor:
+            edge = [] if self.edge_encoder is None else [self.edge_encoder(z)]
+            return pre(torch.cat([x_i, x_j, *edge], -1))
+
+        found = {}
+        if {"var", "std"} & set(self.aggregators):
+            found = _moments(reduce, message, targets)
+        for name in self.aggregators:
+            if name not in found:
+                found[name] = reduce(message, name, dst=targets)
+        return [found[name] for name in self.aggregators]
+
+
+def _moments(reduce: _Reduce, message: Callable[..., Tensor], targets: Tensor) -> dict[str, Tensor]:
+    """Taken about a first estimate of the mean, since squares of large messages would cancel."""
+    with torch.no_grad():
+        estimate = reduce(message, "mean", dst=targets).detach()
+    centres = estimate.to(accumulator(estimate.dtype)).nan_to_num(0.0, 0.0, 0.0)
+
+    def deviation(x_j: Tensor, target: tuple[Tensor, Tensor], z: Tensor | None) -> Tensor:
+        x_i, centre = target
+        return message(x_j, x_i, z) - centre
+
+    offset = reduce(deviation, "mean", dst=(targets, centres))
+    squares = reduce(lambda *row: deviation(*row).square(), "mean", dst=(targets, centres))
+    variance = squares - offset.square()
+    std = variance.clamp(min=_LEAST_VARIANCE).sqrt().masked_fill(variance <= _LEAST_VARIANCE, 0.0)
+    found = {"mean": centres + offset, "var": variance, "std": std}
+    return {name: values.to(estimate.dtype) for name, values in found.items()}
+
+
+class _MeanDegrees(torch.nn.Module):
+    def __init__(self, histogram: Tensor, is_learned: bool) -> None:
+        super().__init__()
+        degrees, share = (
+            torch.arange(len(histogram)).to(histogram.device),
+            histogram / histogram.sum(),
+        )
+        for name, values in (("avg_deg_lin", degrees), ("avg_deg_log", degrees.log1p())):
+            mean = (values * share).sum().view(1)
+            if is_learned:
+                self.register_parameter(name, torch.nn.Parameter(mean))
+            else:
+                self.register_buffer(name, mean)

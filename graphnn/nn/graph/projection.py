@@ -1,0 +1,87 @@
+"""The linear maps inside graph layers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.parameter import Parameter, UninitializedParameter
+
+from graphnn.ops.nodes.projection import project
+from graphnn.ops.nodes.sparse_features import Features
+
+
+def glorot(weight: Tensor | None) -> None:
+    """Uniform within sqrt(6 / (rows + columns)), over the last two dimensions."""
+    if weight is not None:
+        bound = (6 / (weight.shape[-2] + weight.shape[-1])) ** 0.5
+        torch.nn.init.uniform_(weight, -bound, bound)
+
+
+class Projection(torch.nn.Module):
+    """y = x W^T + b: [..., in_channels] -> [..., out_channels], initialised as in PyG."""
+
+    def __init__(self, in_channels: int, out_channels: int, bias: bool, is_glorot: bool) -> None:
+        super().__init__()
+        self.is_glorot = is_glorot
+        self.weight = Parameter(torch.empty(out_channels, in_channels))
+        self.bias = Parameter(torch.empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if isinstance(self.weight, UninitializedParameter) or self.weight.numel() == 0:
+            return
+        bound = self.weight.shape[1] ** -0.5
+        if self.is_glorot:
+            glorot(self.weight)
+        else:
+            torch.nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            torch.nn.init.uniform_(self.bias, -bound, bound)
+
+    def forward(self, x: Features, plus: Tensor | None = None, add_bias: bool = True) -> Tensor:
+        weight = self.weight
+        if x.shape[-1] != weight.shape[1]:
+            raise ValueError(
+                f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}"
+            )
+        if x.dtype != weight.dtype and not (
+            x.dtype.is_floating_point and torch.is_autocast_enabled(x.device.type)
+        ):
+            raise TypeError(
+                f"the features are {x.dtype}, but the layer's weights are {weight.dtype}"
+            )
+        if x.device != weight.device:
+            raise ValueError(
+                f"the features are on {x.device}, but the layer's weights are on {weight.device}"
+            )
+        return project(x, weight, self.bias if add_bias else None, plus)
+
+    def extra_repr(self) -> str:
+        shape = (-1, -1) if isinstance(self.weight, UninitializedParameter) else self.weight.shape
+        return f"{shape[1]}, {shape[0]}, bias={self.bias is not None}"
+
+
+class LazyProjection(LazyModuleMixin, Projection):
+    """A `Projection` that takes its input width from the first call."""
+
+    cls_to_become = Projection
+
+    def __init__(self, out_channels: int, bias: bool, is_glorot: bool) -> None:
+        super().__init__(0, out_channels, bias, is_glorot)
+        self.out_channels = out_channels
+        self.weight = UninitializedParameter()  # type: ignore[assignment]
+
+    def initialize_parameters(self, x: Features, *args: Any, **kwargs: Any) -> None:
+        if isinstance(self.weight, UninitializedParameter):
+            self.weight.materialize((self.out_channels, x.shape[-1]))
+            self.reset_parameters()
+
+
+def projection(
+    in_channels: int, out_channels: int, bias: bool = True, is_glorot: bool = False
+) -> Projection:
+    """A `Projection`; with `in_channels=-1`, a lazy one."""
+    if in_channels == -1:
+        return LazyProjection(out_channels, bias, is_glorot)
+    return Projection(in_channels, out_channels, bias, is_glorot)

@@ -1,0 +1,33 @@
+"""Dropout for dense tensors and sparse features."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphnn.kernels.devices import FLOATS
+from graphnn.kernels.dropout import reference
+from graphnn.kernels.dropout.op import drop
+from graphnn.ops.routes.backend import use_kernels
+
+
+def check_probability(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ValueError(f"a dropout probability must be between 0 and 1, not {p}")
+
+
+def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
+    """Zero each element with probability `p`, and divide the others by 1 - p.
+
+    The same distribution as torch's dropout, from a hash instead of a stored mask.
+    """
+    check_probability(p)
+    if not training or p == 0:
+        return x
+    if not isinstance(x, Tensor):
+        return x.dropout(p)
+    if x.dtype not in FLOATS or x.layout != torch.strided:
+        return torch.nn.functional.dropout(x, p)
+    return (drop if use_kernels(x.device) else reference.drop)(
+        x, reference.draw_seed(x.device), float(p)
+    )

@@ -1,0 +1,39 @@
+"""A node's own linear map, which is not message passing but is most of a layer's arithmetic."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphnn.kernels.cpu_only.linear import reference
+from graphnn.kernels.cpu_only.linear.op import MIN_ELEMENTS, linear
+from graphnn.ops.routes.backend import use_kernels
+from graphnn.runtime.modes import is_plain_eager
+from graphnn.runtime.recomputation import CarriedMode
+
+
+def project(
+    x: Any, weight: Tensor, bias: Tensor | None = None, plus: Tensor | None = None
+) -> Tensor:
+    """x @ weight.T + bias + plus, where `plus` is shaped like the result."""
+    if use_kernels(weight.device):
+        return linear(x, weight, bias, plus)
+    return reference.linear(x, weight, bias, plus)
+
+
+def update_nodes(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`network(x)`, with the linear layers inside it run by `project`."""
+    if not (is_plain_eager() and x.is_cpu and x.numel() >= MIN_ELEMENTS):
+        return network(x)
+    with _ProjectLinears():
+        return network(x)
+
+
+class _ProjectLinears(CarriedMode):
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.nn.functional.linear and not kwargs and self.carrier.carry():
+            return project(*args)
+        return function(*args, **(kwargs or {}))

@@ -1,0 +1,1 @@
+"""The ways to run a call, and the table that chooses between them."""

@@ -1,0 +1,1 @@
+"""Features on grids, and in the layouts of torch.nn."""

@@ -1,0 +1,195 @@
+"""Features that carry their grid through a model."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding
+
+from graphnn.graph import Grid
+from graphnn.kernels.cpu_only.sites.op import to_planes, to_rows
+from graphnn.ops.nodes.dropout import dropout
+from graphnn.ops.pointwise import OPERATORS, is_pointwise, writes_in_place
+from graphnn.runtime.memory import reshaped
+
+HANDLERS: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""The torch functions that are not pointwise but take a `Signal`, and what runs for each."""
+
+
+class Signal:
+    """Channels at the present sites of a `Grid`, for a batch; made by `Grid.signal`.
+
+    Layers on grids take one and return one. So do pointwise functions, `torch.cat` along the
+    channels, and the functional forms of those layers. A tensor beside it must be the same at
+    every site, such as one of shape [C, 1, 1].
+    """
+
+    __slots__ = ("grid", "values")
+
+    def __init__(self, grid: Grid, values: Tensor) -> None:
+        # `rows()` if the grid is masked, and otherwise `dense()`, which torch's operators take.
+        self.grid, self.values = grid, values
+
+    @staticmethod
+    def from_dense(grid: Grid, x: Tensor) -> "Signal":
+        if not isinstance(x, Tensor):
+            raise TypeError(f"a signal is made from a tensor, not from {type(x).__name__}")
+        if x.shape[2:] != grid.size or grid.num_samples not in (None, x.shape[0]):
+            wanted = ", ".join(map(str, [grid.num_samples or "B", "C", *grid.size]))
+            raise ValueError(f"a signal on {grid} has shape [{wanted}], not {list(x.shape)}")
+        grid = grid.to(x.device)
+        return Signal(grid, _rows(grid, x) if grid.is_masked else x)
+
+    @staticmethod
+    def from_rows(grid: Grid, rows: Tensor) -> "Signal":
+        return Signal(grid, rows if grid.is_masked else _dense(grid, rows))
+
+    def dense(self) -> Tensor:
+        """[B, C, *size], with zeros at the absent sites."""
+        return _dense(self.grid, self.values) if self.grid.is_masked else self.values
+
+    def rows(self) -> Tensor:
+        """[num_sites, B, C]; with a mask per sample, [num_sites, 1, C]."""
+        return self.values if self.grid.is_masked else _rows(self.grid, self.values)
+
+    @property
+    def shape(self) -> torch.Size:
+        """That of `dense()`."""
+        if not self.grid.is_masked:
+            return self.values.shape
+        samples = self.grid.num_samples
+        batch = self.values.shape[1] if samples is None else samples
+        return torch.Size((batch, self.values.shape[2], *self.grid.size))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.grid.size) + 2
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def to(self, *arguments: Any, **options: Any) -> "Signal":
+        values = self.values.to(*arguments, **options)
+        return Signal(self.grid.to(values.device), values)
+
+    def dropout(self, p: float) -> "Signal":
+        return Signal(self.grid, dropout(self.values, p))
+
+    def __repr__(self) -> str:
+        return f"Signal(shape={list(self.shape)}, dtype={self.values.dtype}, grid={self.grid})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("dtype", "device", "requires_grad", "is_cuda", "is_floating_point"):
+            return getattr(self.values, name)
+        if name.startswith("_") or not hasattr(Tensor, name):
+            raise AttributeError(f"a Signal has no attribute {name!r}")
+        if not callable(getattr(Tensor, name)):
+            raise AttributeError(_refusal(name))
+        return partial(_apply, getattr(Tensor, name), self)
+
+    def __bool__(self) -> bool:
+        raise TypeError(_refusal("bool"))
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return _apply(function, *args, **(kwargs or {}))
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    return lambda *operands: _apply(getattr(Tensor, name), *operands)
+
+
+for _name in (*OPERATORS, "__getitem__", "__setitem__", "__matmul__"):
+    setattr(Signal, _name, _operator(_name))
+
+
+def _rows(grid: Grid, x: Tensor) -> Tensor:
+    # A shared mask makes the batch part of each site's row.
+    samples, batch = (1, x.shape[0]) if grid.num_samples is None else (x.shape[0], 1)
+    planes = x.reshape(samples, batch * x.shape[1], math.prod(grid.size))
+    rows = to_rows(planes, grid.places() if grid.is_masked else None)
+    return rows.unflatten(1, (batch, x.shape[1]))
+
+
+def _dense(grid: Grid, rows: Tensor) -> Tensor:
+    samples = 1 if grid.num_samples is None else grid.num_samples
+    places = grid.places() if grid.is_masked else None
+    planes = to_planes(rows.flatten(1), places, samples, math.prod(grid.size))
+    return reshaped(planes, (samples * rows.shape[1], rows.shape[2], *grid.size))
+
+
+def _refusal(name: str) -> str:
+    return f"{name} is not pointwise, so it cannot take a Signal; call .dense() on it first"
+
+
+def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+    name = getattr(function, "__name__", str(function))
+    if function in HANDLERS and (out := HANDLERS[function](*args, **kwargs)) is not NotImplemented:
+        return out
+    signals = [x for x in (*args, *kwargs.values()) if isinstance(x, Signal)]
+    if not (signals and is_pointwise(name, args)):
+        if signals and all(set(x.grid.size) == {1} for x in signals):  # one site is a plain tensor
+            return _call(function, args, kwargs, lambda x: x.dense() if type(x) is Signal else x)
+        raise TypeError(_refusal(name))
+    if writes_in_place(name) and not isinstance(args[0], Signal):
+        raise TypeError(f"{name} cannot write a Signal into a tensor; call .dense() on it first")
+    return Signal(signals[0].grid, _call(function, args, kwargs, partial(_beside, signals[0])))
+
+
+def _call(function: Any, args: Any, kwargs: Any, convert: Callable[[Any], Any]) -> Any:
+    return function(*map(convert, args), **{key: convert(x) for key, x in kwargs.items()})
+
+
+def _beside(signal: Signal, operand: Any) -> Any:
+    """`operand` laid out like the values of `signal`."""
+    grid = signal.grid
+    if isinstance(operand, Signal):
+        if operand.grid is not grid and operand.grid != grid:
+            raise ValueError(
+                f"the signals have different sites: {grid} and {operand.grid}; "
+                "call .dense() on them first"
+            )
+        return operand.values
+    if not isinstance(operand, Tensor) or operand.dim() == 0:
+        return operand
+    shape = (*[1] * (signal.ndim - operand.dim()), *operand.shape)
+    if len(shape) > signal.ndim or set(shape[2:]) != {1}:
+        raise TypeError(
+            f"a tensor of shape {list(operand.shape)} differs from site to site; put it on the "
+            "grid with grid.signal(), or call .dense() on the Signal"
+        )
+    if not grid.is_masked:
+        return operand
+    if grid.num_samples is None or shape[0] == 1:
+        return operand.reshape(1, *shape[:2])
+    if shape[0] != grid.num_samples:
+        raise ValueError(f"a tensor for {shape[0]} samples does not fit {grid}")
+    return embedding(grid.coordinates()[0], operand.reshape(shape[:2])).unsqueeze(1)
+
+
+def _concatenate(tensors: Any, dim: int = 0, axis: int | None = None) -> Any:
+    first = tensors[0]
+    is_channels = (dim if axis is None else axis) in (1, 1 - first.ndim)
+    if not is_channels or not all(isinstance(x, Signal) for x in tensors):
+        raise TypeError("only Signals are joined, along the channels; call .dense() on them first")
+    parts = [_beside(first, x) for x in tensors]
+    return Signal(first.grid, torch.cat(parts, 2 if first.grid.is_masked else 1))
+
+
+def _prelu(input: Signal, weight: Tensor) -> Signal:
+    x = input.values
+    if input.grid.is_masked:
+        return Signal(input.grid, torch.prelu(x.flatten(0, 1), weight).view(x.shape))
+    return Signal(input.grid, torch.prelu(x, weight))
+
+
+HANDLERS.update(dict.fromkeys((torch.cat, torch.concat, torch.concatenate), _concatenate))
+HANDLERS.update(dict.fromkeys((torch.prelu, Tensor.prelu), _prelu))

@@ -1,0 +1,1 @@
+"""Message passing in order, along a directed acyclic graph."""

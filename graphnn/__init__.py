@@ -1,6 +1,6 @@
 """Every architecture as message passing on a graph."""
 
-from graphnn import data, models, nn
+from graphnn import data, models, nn, old_pickles
 from graphnn.graph import (
     Batch,
     Block,
@@ -91,3 +91,5 @@ __all__ = [
     "tree",
     "write_predictions",
 ]
+
+old_pickles.allow()

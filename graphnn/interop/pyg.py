@@ -136,6 +136,23 @@ def convert(model: Module, modules: Iterable[Any]) -> None:
         use_fast_dropout(model)
 
 
+class _WithFastDropout:
+    """The `forward` that earlier releases put on a lifted model, and which their pickles name."""
+
+    model: Module
+
+    def __setstate__(self, state: dict[str, Module]) -> None:
+        self.model = state["model"]
+        use_fast_dropout(self.model)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(type(self.model).forward.__get__(self.model))
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return type(self.model).forward(self.model, *arguments, **options)
+
+
 def _projections(layer: Module) -> list[Module]:
     return [part for name, part in layer.named_children() if name.startswith(("lin", "res"))]
 

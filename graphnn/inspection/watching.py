@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from graphnn.runtime.modes import keeping_modes
+from graphnn.runtime.evaluation import keeping_modes
 
 
 @contextmanager

@@ -6,20 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphnn.graph import Graph, tree
+from graphnn.graph import Graph
+from graphnn.graph.structured import shared
 from graphnn.models.base import Model
 from graphnn.nn import Linear
 from graphnn.ops import messages, propagate, sweep
-from graphnn.runtime.modes import keeping_modes, recent
+from graphnn.runtime.evaluation import keeping_modes
 
 MAX_DEPTH = 20
-
-
-@recent
-def _binary_tree(depth: int, device: torch.device) -> Graph:
-    """Edges from each node n to its children 2 n + 1 and 2 n + 2."""
-    parents = torch.arange(-1, 2 ** (depth + 1) - 2, device=device) // 2
-    return tree(parents).reversed()
 
 
 def _descend(level: Graph, reach: Tensor, gate: Tensor) -> Tensor:
@@ -62,7 +56,7 @@ class DecisionForest(Model):
         f = f.unflatten(1, (-1, self.num_trees)).permute(1, 2, 0)
         root = f.new_ones(1, *f.shape[1:])
         gates = torch.cat([root, torch.stack([f, -f], 1).flatten(0, 1).sigmoid()])
-        reach = sweep(_binary_tree(self.depth, f.device), _descend, gates, root)
+        reach = sweep(shared.binary_tree(self.depth, f.device), _descend, gates, root)
         return reach[f.shape[0] :].permute(1, 2, 0)
 
     def forward(self, x: Any) -> Tensor:

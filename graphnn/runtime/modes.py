@@ -54,18 +54,6 @@ def _leave_modes() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def keeping_modes(model: Any) -> Iterator[None]:
-    """Put each of the model's parts back in training or evaluation mode, as it is now."""
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    modes = {module: module.training for module in modules}
-    try:
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
-
-
 def recent(function: F) -> F:
     """Keep the latest results of `function`, except while tracing, when sizes may be symbols."""
     cached = lru_cache(maxsize=64)(function)

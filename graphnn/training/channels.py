@@ -15,7 +15,7 @@ from graphnn.interop.lifting import M, lift
 from graphnn.nn.classic.on_edges import WeightsOnEdges
 from graphnn.nn.graph.base import GraphLayer
 from graphnn.ops import backend
-from graphnn.runtime.modes import keeping_modes
+from graphnn.runtime.evaluation import keeping_modes
 from graphnn.training.channel_groups import (
     Parts,
     has_computed_groups,

@@ -13,7 +13,7 @@ from torch.nn import Module
 from graphnn.data import container
 from graphnn.data.readers.files import PathLike
 from graphnn.data.schema.spelling import listed
-from graphnn.runtime.modes import keeping_modes
+from graphnn.runtime.evaluation import keeping_modes
 from graphnn.training import workers
 from graphnn.training.feeds import Feed
 from graphnn.training.report import History

@@ -20,7 +20,7 @@ from graphnn.data.task import Data, Task
 from graphnn.graph.sampling.sampler import derived_seed
 from graphnn.models.committees import Choice, Committee
 from graphnn.models.node_network import IdNetwork, NodeNetwork
-from graphnn.runtime.modes import keeping_modes
+from graphnn.runtime.evaluation import keeping_modes
 from graphnn.training import structure, workers
 from graphnn.training.checkpoints import Checkpoint, Run, behaviour
 from graphnn.training.feeds import Feed, SmallGraphs

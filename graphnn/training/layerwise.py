@@ -12,8 +12,8 @@ from graphnn.graph.pairing import both_ways
 from graphnn.graph.sampling.sampler import Sampler, node_list
 from graphnn.models.layered import edge_data
 from graphnn.ops.nodes.sparse_features import Features
+from graphnn.runtime.evaluation import keeping_modes
 from graphnn.runtime.memory import total_memory
-from graphnn.runtime.modes import keeping_modes
 from graphnn.training import workers
 
 BLOCK_NUMBERS = 1 << 28

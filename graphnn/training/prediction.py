@@ -24,7 +24,7 @@ from graphnn.data.stored import open_graph
 from graphnn.data.task import Data, Task, task_of
 from graphnn.models.committees import Choice, Ensemble
 from graphnn.models.node_network import IdNetwork
-from graphnn.runtime.modes import keeping_modes
+from graphnn.runtime.evaluation import keeping_modes
 from graphnn.training.planning import feed_for
 
 _FILE = re.compile(

@@ -5,12 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphnn.graph import Graph, complete_bipartite
+from graphnn.graph import Graph
+from graphnn.graph.structured import shared
 from graphnn.nn.classic.on_edges import SparseLinear
 from graphnn.ops import Matrix, SparseFeatures, messages, propagate
-from graphnn.runtime.modes import recent
-
-_complete_bipartite = recent(complete_bipartite)
 
 
 class Linear(torch.nn.Linear):
@@ -26,14 +24,14 @@ class Linear(torch.nn.Linear):
 
     @property
     def graph(self) -> Graph:
-        return _complete_bipartite(self.in_features, self.out_features, self.weight.device)
+        return shared.complete_bipartite(self.in_features, self.out_features, self.weight.device)
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
         if type(input) is SparseFeatures:
             return input.linear(weight, self.bias)
         out_features, in_features = weight.shape
-        graph = _complete_bipartite(in_features, out_features, weight.device)
+        graph = shared.complete_bipartite(in_features, out_features, weight.device)
         return propagate(
             graph, messages.weighted, src=input, edge=Matrix(weight), plus=self.bias, node_dim=-1
         )

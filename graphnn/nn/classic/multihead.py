@@ -8,12 +8,11 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 
 from graphnn.graph import Graph, as_graph
+from graphnn.graph.structured import shared
 from graphnn.graph.structured.bands import Band
 from graphnn.ops import Matrix, Softmax, messages, propagate
 from graphnn.ops.attention import weight_matrix, weights_by_edge
-from graphnn.runtime.modes import recent
 
-_band = recent(Band)
 _MESSAGE = messages.MaskedAttention()
 
 
@@ -114,7 +113,7 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
 
 def _token_graph(graph: Any, is_causal: bool, keys: int, queries: int, device: Any) -> Any:
     if graph is None:
-        return _band(keys, queries, 0 if is_causal else None, None, keys != queries, device)
+        return shared.band(keys, queries, 0 if is_causal else None, None, keys != queries, device)
     graph = as_graph(graph, keys if keys == queries else (keys, queries))
     if (graph.num_src, graph.num_dst) != (keys, queries):
         raise ValueError(f"{graph} does not lead from {keys} keys to {queries} queries")

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from graphnn.graph import Grid
+from graphnn.graph.structured import shared
 from graphnn.ops import Signal
-from graphnn.runtime.modes import recent, uncompiled
 
 Sites = Tensor | Signal
 """[B, C, *size] or [C, *size], or a `Signal`."""
@@ -19,7 +17,7 @@ def read(x: Any, dims: int, build: Callable[..., Any], *options: Any) -> tuple[A
     if type(x) is Signal:
         if len(x.grid.size) != dims:
             raise ValueError(f"the layer is for grids of {dims} axes, not for {x.grid}")
-        return _on_grid(x.grid, build, options), x
+        return shared.on_grid(x.grid, build, options), x
     shape = (*x.shape,)
     if len(shape) != dims + 2:
         if len(shape) != dims + 1:
@@ -28,10 +26,7 @@ def read(x: Any, dims: int, build: Callable[..., Any], *options: Any) -> tuple[A
                 f"not shape {list(x.shape)}"
             )
         x = x.unsqueeze(0)
-    try:
-        graph, grid = _on_full_grid(shape[-dims:], x.device, build, options)
-    except TypeError:  # torch allows lists, which cannot be hashed
-        graph, grid = _on_full_grid(shape[-dims:], x.device, build, _without_lists(options))
+    graph, grid = shared.on_full_grid(shape[-dims:], x.device, build, options)
     return graph, Signal(grid, x)
 
 
@@ -40,20 +35,3 @@ def like(x: Sites, out: Signal) -> Any:
     if type(x) is Signal:
         return out
     return out.values if out.values.ndim == x.ndim else out.values.squeeze(0)
-
-
-def _without_lists(options: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(tuple(item) if isinstance(item, list | tuple) else item for item in options)
-
-
-@uncompiled
-def _on_grid(grid: Grid, build: Callable[..., Any], options: tuple[Any, ...]) -> Any:
-    return build(grid, *_without_lists(options))
-
-
-@recent
-def _on_full_grid(
-    size: tuple[int, ...], device: torch.device, build: Callable[..., Any], options: tuple[Any, ...]
-) -> tuple[Any, Grid]:
-    grid = Grid(size, device=device)
-    return build(grid, *options), grid

@@ -6,13 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from graphnn.graph import Graph, as_graph, chain
+from graphnn.graph import Graph, as_graph
 from graphnn.graph.levels import Packed
+from graphnn.graph.structured import shared
 from graphnn.ops.checks import check_rows
 from graphnn.ops.sweeps.recurrence import Stack, sweep_stack
-from graphnn.runtime.modes import recent
-
-_chain = recent(chain)
 
 
 class _Recurrent(torch.nn.RNNBase):
@@ -48,11 +46,13 @@ class _Recurrent(torch.nn.RNNBase):
             out, state = sweep_stack(dag, stack, input, state)
         elif self._check(input) == 2:
             state = state and tuple(part.unsqueeze(1) for part in state)
-            out, state = sweep_stack(_chain(input.shape[0], input.device), stack, input, state)
+            out, state = sweep_stack(
+                shared.chain(input.shape[0], input.device), stack, input, state
+            )
             state = tuple(part.squeeze(1) for part in state)
         else:
             axis = int(self.batch_first)
-            dag = _chain(input.shape[axis], input.device)
+            dag = shared.chain(input.shape[axis], input.device)
             out, state = sweep_stack(dag, stack, input, state, axis)
         return out, state if is_lstm else state[0]
 

@@ -9,8 +9,10 @@ from graphnn.graph import Graph
 from graphnn.graph.structured import shared
 from graphnn.nn.classic.on_edges import SparseLinear
 from graphnn.ops import Matrix, SparseFeatures, messages, propagate
+from graphnn.ops.edge_networks import rowwise
 
 
+@rowwise
 class Linear(torch.nn.Linear):
     """y_i = b_i + sum over the complete bipartite graph's edges (j, i) of W[i, j] x_j
 

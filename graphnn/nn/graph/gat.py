@@ -11,7 +11,7 @@ from graphnn.nn.graph.attention import Attended, AttentionLayer, with_weights
 from graphnn.nn.graph.base import Channels, Nodes, Size, pair
 from graphnn.nn.graph.projection import Projection, glorot, projection
 from graphnn.ops import messages, propagate
-from graphnn.ops.nodes.projection import project
+from graphnn.ops.nodes.heads import head_dots, mapped_head_dots
 from graphnn.ops.nodes.sparse_features import Features
 
 
@@ -116,34 +116,23 @@ class GATConv(_GraphAttention):
             if isinstance(self.in_channels, int)
             else (self.lin_src, self.lin_dst)
         )
-        h = lin_src(src)
-        value = self.split(h)
+        value = self.split(lin_src(src))
         if dst is src and lin_dst is lin_src:
-            key, query = _head_dots(h, self.att_src, self.att_dst).chunk(2, dim=1)
+            key, query = head_dots(value, self.att_src, self.att_dst)
         else:
-            key = _head_dots(h, self.att_src)
-            query = (
-                key.new_zeros(graph.num_dst, self.heads)
-                if dst is None
-                else _head_dots(lin_dst(dst), self.att_dst)
-            )
+            (key,) = head_dots(value, self.att_src)
+            if dst is None:
+                query = key.new_zeros(graph.num_dst, self.heads)
+            else:
+                (query,) = head_dots(self.split(lin_dst(dst)), self.att_dst)
         edge = None
         if edge_attr is not None and self.lin_edge is not None and self.att_edge is not None:
-            # The two linear maps are joined first, so that no [E, H * C] tensor is made.
-            basis = torch.eye(edge_attr.shape[1], dtype=edge_attr.dtype, device=edge_attr.device)
-            edge = edge_attr @ _head_dots(self.lin_edge(basis), self.att_edge)
+            edge = mapped_head_dots(self.lin_edge, edge_attr, self.att_edge)
         out, weights = self.attend(
             graph, messages.AdditiveAttention(self.negative_slope), self.own_term(dst),
             return_attention_weights, src=(key, value), dst=query, edge=edge,
         )  # fmt: skip
         return with_weights(graph, out, weights)
-
-
-def _head_dots(h: Tensor, *vectors: Tensor) -> Tensor:
-    """[N, H * C] and K vectors [1, H, C] -> [N, K * H], as one block-diagonal matrix product."""
-    stacked = torch.cat(vectors)
-    blocks = torch.diag_embed(stacked.transpose(1, 2), dim1=1, dim2=2)
-    return project(h, blocks.reshape(-1, h.shape[1]))
 
 
 class GATv2Conv(_GraphAttention):

@@ -11,9 +11,9 @@ from graphnn.graph import Graph
 from graphnn.graph.sampling.subgraph import Subgraph
 from graphnn.nn.graph.base import GraphLayer, dense, nodes_first, nodes_last
 from graphnn.nn.graph.projection import projection
-from graphnn.nn.graph.smoothing import Adjacency, adjacency
+from graphnn.ops.adjacency import Adjacency, adjacency
 from graphnn.ops.nodes.dropout import check_probability, dropout
-from graphnn.ops.nodes.projection import project
+from graphnn.ops.nodes.projection import blend_projected
 from graphnn.ops.nodes.sparse_features import Features
 
 
@@ -98,15 +98,11 @@ class GCN2Conv(GraphLayer):
         graph, _ = self.read_one_set(x, edge_index)
         graph = _with_whole_degrees(graph, edge_weight)
         smooth = adjacency(graph, edge_weight, x, self.normalize, self.add_self_loops)
-        smooth, start = smooth.times(1 - self.alpha), self.alpha * x_0[: graph.num_dst]
+        alpha, beta, start = self.alpha, self.beta, x_0[: graph.num_dst]
         if self.weight2 is None:
-            return self._mix(smooth(x, self.aggr, plus=start), self.weight1)
-        return self._mix(smooth(x, self.aggr), self.weight1) + self._mix(start, self.weight2)
-
-    def _mix(self, h: Tensor, weight: Tensor) -> Tensor:
-        mixed = self.beta * weight.T
-        mixed.diagonal().add_(1 - self.beta)
-        return project(h, mixed)
+            return blend_projected(smooth.blend(x, start, alpha, self.aggr), self.weight1, beta)
+        spread = blend_projected(smooth.times(1 - alpha)(x, self.aggr), self.weight1, beta)
+        return spread + blend_projected(alpha * start, self.weight2, beta)
 
 
 class APPNP(GraphLayer):

@@ -17,10 +17,9 @@ from graphnn.nn.graph.base import (
     nodes_last,
 )
 from graphnn.nn.graph.projection import projection
-from graphnn.ops import messages, propagate
+from graphnn.ops import propagate
 from graphnn.ops.nodes.projection import update_nodes
-from graphnn.ops.nodes.sparse_features import Features
-from graphnn.runtime.modes import is_plain_eager
+from graphnn.ops.own_terms import gather_with_own, own_term
 
 
 class _Isomorphism(GraphLayer):
@@ -44,9 +43,6 @@ class _Isomorphism(GraphLayer):
         super().reset_parameters()
         torch.nn.init.constant_(self.eps, self.initial_eps)
 
-    def own_term(self, dst: Features | None) -> Tensor | None:
-        return None if dst is None else nodes_first((1 + self.eps) * dense(dst))
-
 
 class GINConv(_Isomorphism):
     """x'_i = nn((1 + eps) x_i + sum over edges (j, i) of x_j)
@@ -56,18 +52,10 @@ class GINConv(_Isomorphism):
 
     def forward(self, x: Nodes, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
         graph, src, dst = self.read(x, edge_index, size)
-        if dst is src and graph.shared_ids and self._adds_plain_self():
-            graph, dst = graph.with_self_loops(keep_existing=True), None
-        out = propagate(
-            graph, messages.copy, self.aggr, src=nodes_first(dense(src)), plus=self.own_term(dst)
-        )
+        x_j = nodes_first(dense(src))
+        x_i = x_j if dst is src else None if dst is None else nodes_first(dense(dst))
+        out = gather_with_own(graph, self.aggr, x_j, x_i, self.eps)
         return update_nodes(self.nn, nodes_last(out))
-
-    def _adds_plain_self(self) -> bool:
-        """Whether x_i is just one more message, which saves two passes over x each way."""
-        eps = self.eps
-        is_readable = is_plain_eager() and eps.is_cpu and not eps.requires_grad
-        return self.aggr in ("sum", "add") and is_readable and eps.item() == 0
 
 
 class GINEConv(_Isomorphism):
@@ -105,9 +93,8 @@ class GINEConv(_Isomorphism):
                 f"node features {list(src.shape)} and edge features "
                 f"{list(z.shape)} differ in width; set edge_dim"
             )
-        out = propagate(
-            graph, shifted_relu, self.aggr, src=dense(src), edge=z, plus=self.own_term(dst)
-        )
+        own = None if dst is None else own_term(nodes_first(dense(dst)), self.eps)
+        out = propagate(graph, shifted_relu, self.aggr, src=dense(src), edge=z, plus=own)
         return update_nodes(self.nn, out)
 
 

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.nn.graph.base import Channels, GraphLayer, Nodes, Size, dense, pair
-from graphnn.nn.graph.distinct_rows import distinct_rows, is_rowwise
 from graphnn.nn.graph.projection import projection
-from graphnn.ops import messages, propagate
+from graphnn.ops import propagate
 from graphnn.ops.checks import check_rows
+from graphnn.ops.edge_networks import edge_network
 
 
 class NNConv(GraphLayer):
@@ -64,18 +64,5 @@ class NNConv(GraphLayer):
         own = self.bias
         if self.lin is not None and dst is not None:
             own = self.lin(dst) if own is None else self.lin(dst) + own
-        kinds = distinct_rows(edge_attr) if is_rowwise(self.nn) else None
-        matrices = self.nn(edge_attr if kinds is None else kinds[0])
-        if matrices.shape[1:].numel() != src.shape[1] * self.out_channels:
-            raise ValueError(
-                f"nn must give {src.shape[1]} x {self.out_channels} numbers per "
-                f"edge, not shape {list(matrices.shape[1:])}"
-            )
-        matrices = matrices.reshape(matrices.shape[0], src.shape[1], self.out_channels)
-        if kinds is None:
-            return propagate(
-                graph, messages.edge_matrix, self.aggr, src=dense(src), edge=matrices, plus=own
-            )
-        return propagate(
-            graph, messages.Relational(matrices), self.aggr, src=dense(src), edge=kinds[1], plus=own
-        )
+        message, edge = edge_network(self.nn, edge_attr, (src.shape[1], self.out_channels))
+        return propagate(graph, message, self.aggr, src=dense(src), edge=edge, plus=own)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import Parameter, UninitializedParameter
 
-from graphnn.ops.nodes.projection import project
+from graphnn.ops.nodes.projection import check_projection, project
 from graphnn.ops.nodes.sparse_features import Features
 
 
@@ -41,20 +41,7 @@ class Projection(torch.nn.Module):
 
     def forward(self, x: Features, plus: Tensor | None = None, add_bias: bool = True) -> Tensor:
         weight = self.weight
-        if x.shape[-1] != weight.shape[1]:
-            raise ValueError(
-                f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}"
-            )
-        if x.dtype != weight.dtype and not (
-            x.dtype.is_floating_point and torch.is_autocast_enabled(x.device.type)
-        ):
-            raise TypeError(
-                f"the features are {x.dtype}, but the layer's weights are {weight.dtype}"
-            )
-        if x.device != weight.device:
-            raise ValueError(
-                f"the features are on {x.device}, but the layer's weights are on {weight.device}"
-            )
+        check_projection(x, weight)
         return project(x, weight, self.bias if add_bias else None, plus)
 
     def extra_repr(self) -> str:

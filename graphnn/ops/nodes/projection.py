@@ -22,6 +22,30 @@ def project(
     return reference.linear(x, weight, bias, plus)
 
 
+def check_projection(x: Any, weight: Tensor) -> None:
+    """Raise, in a layer's own words, unless `weight` can take the features `x`."""
+    if x.shape[-1] != weight.shape[1]:
+        raise ValueError(
+            f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}"
+        )
+    if x.dtype != weight.dtype and not (
+        x.dtype.is_floating_point and torch.is_autocast_enabled(x.device.type)
+    ):
+        raise TypeError(f"the features are {x.dtype}, but the layer's weights are {weight.dtype}")
+    if x.device != weight.device:
+        raise ValueError(
+            f"the features are on {x.device}, but the layer's weights are on {weight.device}"
+        )
+
+
+def blend_projected(x: Tensor, matrix: Tensor, share: float) -> Tensor:
+    """(1 - share) x + share x @ matrix"""
+    # Blending the matrix with the identity takes no pass over x.
+    blended = share * matrix.T
+    blended.diagonal().add_(1 - share)
+    return project(x, blended)
+
+
 def update_nodes(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`network(x)`, with the linear layers inside it run by `project`."""
     if not (is_plain_eager() and x.is_cpu and x.numel() >= MIN_ELEMENTS):

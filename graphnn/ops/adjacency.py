@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Block, Graph
-from graphnn.ops import messages, propagate
+from graphnn.ops import messages
 from graphnn.ops.checks import check_rows
+from graphnn.ops.core import propagate
 from graphnn.ops.degree import degree_power
 from graphnn.runtime.memory import accumulator
 from graphnn.runtime.modes import require
@@ -27,6 +28,10 @@ class Adjacency(NamedTuple):
             self.graph, messages.normalized, reduce,
             src=(h, self.src_scale), dst=self.dst_scale, edge=self.weight, plus=plus,
         )  # fmt: skip
+
+    def blend(self, h: Tensor, start: Tensor, share: float, reduce: str) -> Tensor:
+        """(1 - share) P h + share start"""
+        return self.times(1 - share)(h, reduce, plus=share * start)
 
     def times(self, factor: float) -> "Adjacency":
         return self._replace(dst_scale=self.dst_scale * factor)

@@ -20,6 +20,7 @@ if not HAS_GPU:
 import graphnn as gnn  # noqa: E402
 from graphnn.graph import csr  # noqa: E402
 from graphnn.kernels import devices  # noqa: E402
+from graphnn.ops.routes import limits, table  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=12,
@@ -70,13 +71,16 @@ def default_and_kernels(request):
 @pytest.fixture
 def always_traced(monkeypatch, kernels):
     """Traces messages on small graphs too."""
-    monkeypatch.setattr("graphnn.ops.tracing.running.MIN_EDGES", 0)
+    monkeypatch.setattr(limits, "TRACED_EDGES", 2)
+    table.forget()
+    yield
+    table.forget()
 
 
 @pytest.fixture
 def small_chunks(always_traced, monkeypatch):
-    monkeypatch.setattr("graphnn.ops.tracing.running.CHUNK_NUMBERS", {"cpu": 32, "cuda": 32})
-    monkeypatch.setattr("graphnn.ops.tracing.running.STORED_CHUNKS", 1)
+    monkeypatch.setattr(limits, "CHUNK_NUMBERS", {"cpu": 32, "cuda": 32})
+    monkeypatch.setattr(limits, "STORED_CHUNKS", 1)
 
 
 @pytest.fixture

@@ -252,6 +252,10 @@ class Graph(KeepsForms):
         """The graph's own [2, E] ids."""
         return self._edges
 
+    def endpoint_rows(self) -> tuple[Tensor, ...]:
+        """The two rows of `endpoints`."""
+        return self.derive("endpoint_rows", lambda: self.endpoints().unbind())
+
     def relation_ids(self) -> Tensor | None:
         """The graph's own [E] relations."""
         return self._relations
@@ -288,6 +292,10 @@ class Graph(KeepsForms):
     def key(self) -> Key:
         """This graph as a tensor, numbers and text, which is what a tracer can record."""
         return self._edges, self._num_src, self._num_dst, self._shared_ids, ""
+
+    def num_given_edges(self) -> int:
+        """Those that it was made from, before any self-loops. Nothing is listed to count them."""
+        return self.num_edges
 
     def is_traced(self) -> bool:
         """Whether the graph was made while tracing, and so holds no checked ids."""

@@ -32,6 +32,9 @@ class View(Graph):
         edges, num_src, num_dst, shared_ids, steps = self._parent.key()
         return edges, num_src, num_dst, shared_ids, steps + self.step
 
+    def num_given_edges(self) -> int:
+        return self._parent.num_given_edges()
+
     def membership(self) -> Graph:
         return super().membership() if self._is_bipartite else self._parent.membership()
 

@@ -7,11 +7,8 @@ from torch.nn import Module
 
 from graphnn import nn
 from graphnn.graph import Graph
-from graphnn.graph.levels import Packed
-from graphnn.graph.structured.bands import Band, Structured
 from graphnn.inspection.watching import watching
-from graphnn.ops import Softmax
-from graphnn.ops.routes.backend import chosen, observing, use_kernels
+from graphnn.ops.routes.backend import Report, observing
 from graphnn.ops.tracing.tracer import StandIn
 from graphnn.runtime import html
 
@@ -25,6 +22,7 @@ class Step(NamedTuple):
     reduction: str
     route: str
     why: str
+    declined: str = ""  # why each route before it did not take the call
 
 
 class Explanation(tuple[Step, ...]):
@@ -65,10 +63,10 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
         elif next(module.children(), None) is None:
             steps.append(Step(label, "", "", "", "", "plain torch, with no message passing"))
 
-    def observe(graph: Graph, message: Any, reduce: Any, route: str, detail: str) -> None:
-        name = getattr(message, "__name__", type(message).__name__).strip("_")
-        reduction = "softmax" if isinstance(reduce, Softmax) else reduce or "the step's own"
-        steps.append(Step(running[-1], repr(graph), name, reduction, *_route(graph, route, detail)))
+    def observe(report: Report) -> None:
+        message = getattr(report.message, "__name__", type(report.message).__name__).strip("_")
+        facts = repr(report.graph), message, report.reduction, report.route, report.how
+        steps.append(Step(running[-1], *facts, _reasons(report.declined)))
 
     with watching(model, enter, leave), observing(observe), torch.no_grad():
         model(*inputs, **options)
@@ -78,10 +76,18 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
 def graphs_of(model: Any, *inputs: Any) -> list[Graph]:
     """The graph of each round of message passing in `model(*inputs)`."""
     graphs: list[Graph] = []
-    noting = observing(lambda graph, *_: graphs.append(graph))
+    noting = observing(lambda report: graphs.append(report.graph))
     with watching(model, lambda *_: None, lambda *_: None), noting, torch.no_grad():
         model(*inputs)
     return graphs
+
+
+def _reasons(declined: dict[str, str]) -> str:
+    """Routes that have the same reason are named together."""
+    routes: dict[str, list[str]] = {}
+    for route, reason in declined.items():
+        routes.setdefault(reason, []).append(route)
+    return "; ".join(f"{', '.join(names)}: {reason}" for reason, names in routes.items())
 
 
 _CLASSIC = tuple(getattr(torch.nn, name) for name in nn.__all__ if hasattr(torch.nn, name))
@@ -96,30 +102,3 @@ def _is_unconverted(module: Module) -> bool:
     )
     is_ours = type(module).__module__.startswith("graphnn.")
     return isinstance(module, _CLASSIC) and not (is_ours or is_update)
-
-
-def _route(graph: Graph, route: str, detail: str) -> tuple[str, str]:
-    grids = graph.grids
-    if isinstance(graph, Band):
-        is_unedited = graph.is_complete or graph.is_causal or graph.is_chain
-    else:
-        is_unedited = isinstance(graph, Packed) or (grids is not None and not grids[0].is_edited)
-    if route == "dense":
-        is_masked = not isinstance(graph, Structured) or (grids is not None and grids[0].is_masked)
-        if is_unedited or (grids is not None and not is_masked):
-            return "dense", "torch has an operator for this graph"
-        return "dense", "so many edges are present that torch's operator costs less"
-    if route == "few edges":
-        return "reference", "there are so few edges that plain torch costs less than a kernel"
-    how = {
-        "fused": "one fused kernel",
-        "edgewise": "the message runs as written, with a row per edge",
-        "traced": detail,
-        "sweep": "swept level by level",
-    }[route]
-    taken = "sparse" if use_kernels(graph.device) else "reference"
-    if chosen() != "auto":
-        return taken, f"backend {chosen()!r} was chosen; {how}"
-    if taken == "reference":
-        return taken, f"there are no kernels for {graph.device.type}"
-    return taken, f"no dense operator {'does this' if is_unedited else 'would cost less'}; {how}"

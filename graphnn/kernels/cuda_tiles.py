@@ -29,18 +29,8 @@ def block_shape(segments: Segments, columns: int, per_thread: int) -> dict[str, 
 
 
 @triton.jit
-def store_row(value, out, pieces, row, slot, stride, columns, mask):
-    """Write a whole row to `out`, or a piece of a hub to its slot."""
-    # By masks: Triton 3.6 fails to compile a branch around these stores.
-    slots = tl.zeros_like(columns) + slot
-    tl.store(pieces + slot * stride + columns, value, mask & (slots >= 0))
-    tl.store(out + row * stride + columns, value, mask & (slots < 0))
-
-
-@triton.jit
-def read_segment(offsets, rows, slots):
-    """This program's range of positions, its row and its slot."""
-    segment = tl.program_id(0)
+def read_segment(offsets, rows, slots, segment):
+    """A segment's range of positions, its row and its slot."""
     row, slot = tl.load(rows + segment).to(tl.int64), tl.load(slots + segment).to(tl.int64)
     return tl.load(offsets + segment), tl.load(offsets + segment + 1), row, slot
 

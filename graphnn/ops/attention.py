@@ -10,9 +10,10 @@ from graphnn.graph.structured.bands import Band
 from graphnn.ops import messages
 from graphnn.ops.core import edge_softmax, map_edges
 from graphnn.ops.edge_data import Matrix
-from graphnn.ops.routes.backend import chosen
+from graphnn.ops.routes.backend import WALK, chosen
 from graphnn.ops.routes.dense_matrices import with_band
-from graphnn.ops.sites.layouts import without_masked_edges
+from graphnn.ops.routes.to_rows import without_masked_edges
+from graphnn.ops.routes.walk import without_closed_edges
 
 
 def weights_by_edge(
@@ -44,7 +45,8 @@ def weight_matrix(
         if not graph.is_complete:
             graph = complete_bipartite(graph.num_src, graph.num_dst, graph.device)
         return graph, Matrix(torch.dropout(weights, dropout, True) if dropout else weights)
-    edited = graph if mask is None else without_masked_edges(graph, mask)
+    without_masked = without_closed_edges if chosen() == WALK else without_masked_edges
+    edited = graph if mask is None else without_masked(graph, mask)
     by_edge = weights_by_edge(edited, query, key, mask, dropout).movedim(0, -1)
     sources, targets = edited.edge_index
     shape = graph.num_dst, graph.num_src

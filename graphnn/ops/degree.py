@@ -45,7 +45,9 @@ class _DegreePower(Operator):
 
     name = "degree_power"
     schema = "float power, bool is_double) -> Tensor"
-    per_head = (False, False)
+
+    def check(self, graph: Graph, *arguments: Any) -> None:
+        """It takes no tensors."""
 
     def fake(self, graph: Graph, *arguments: Any) -> Tensor:
         dtype = torch.float64 if arguments[1] else torch.float32

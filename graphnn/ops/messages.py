@@ -1,18 +1,17 @@
 """Built-in messages: ordinary torch functions of `(src, dst, edge)`, each with a row per edge.
 
-`propagate` recognises them and runs a kernel that gives the same value without those rows.
+Each is traced once, and its kernel is generated from that trace.
 """
 
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from torch import Tensor
+from torch.nn.functional import leaky_relu
 
-from graphnn.kernels.attention import scores
-from graphnn.kernels.attention.reference import score_and_value
-from graphnn.kernels.edge_dot import reference
-from graphnn.kernels.layout import align
 from graphnn.kernels.relation.reference import product
+from graphnn.ops.reductions.base import align, widened
 
 __all__ = [
     "AdditiveAttention",
@@ -40,6 +39,11 @@ def as_pair(src: Any) -> tuple[Tensor, Tensor]:
 def copy(src: Tensor, dst: Any, edge: Any) -> Tensor:
     """x_j"""
     return src
+
+
+def copy_target(src: Any, dst: Tensor, edge: Any) -> Tensor:
+    """x_i"""
+    return dst
 
 
 def copy_edge(src: Any, dst: Any, edge: Any) -> Any:
@@ -71,7 +75,7 @@ def edge_matrix(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
 
 def dot(src: Tensor, dst: Tensor, edge: Any) -> Tensor:
     """x_j . x_i over the last dimension: [E, ..., C] -> [E, ...]."""
-    return reference.dot(src, dst)
+    return (src * dst).sum(-1)
 
 
 @dataclass(eq=False, slots=True)
@@ -111,37 +115,26 @@ class Filter(Relational):
         return grouped.permute(3, 0, 1, 2) if self.is_transposed else grouped.permute(3, 0, 2, 1)
 
 
-class Attention:
-    """A `(score, value)` message that has a fused kernel."""
-
-    kind: int
-
-    def operands(self, src: Any) -> tuple[Tensor, Tensor | None, Tensor | None, float]:
-        """The value, the key, the learned vector and the scalar factor."""
-        raise NotImplementedError
-
-    def __call__(self, src: Any, dst: Tensor, edge: Tensor | None) -> tuple[Tensor, Tensor]:
-        value, key, vector, factor = self.operands(src)
-        return score_and_value(self.kind, value, key, dst, edge, vector, factor)
+def _with_edge(x: Tensor, edge: Tensor | None) -> Tensor:
+    return x if edge is None else x + edge
 
 
 @dataclass(eq=False)
-class AdditiveAttention(Attention):
+class AdditiveAttention:
     """GAT: score = leaky_relu(a_j + b_i + c_e), with value v_j.
 
     Shapes: src = (a [E, H], v [E, H, C]); dst = b [E, H]; edge = c [E, H], optional.
     """
 
     negative_slope: float = 0.2
-    kind = scores.ADDITIVE
 
-    def operands(self, src: Any) -> tuple[Tensor, Tensor | None, Tensor | None, float]:
+    def __call__(self, src: Any, dst: Tensor, edge: Tensor | None) -> tuple[Tensor, Tensor]:
         key, value = as_pair(src)
-        return value, key, None, self.negative_slope
+        return leaky_relu(_with_edge(widened(key), edge) + dst, self.negative_slope), value
 
 
 @dataclass(eq=False)
-class GATv2Attention(Attention):
+class GATv2Attention:
     """GATv2: score = vector . leaky_relu(x_j + y_i + z_e), with value x_j.
 
     Shapes: src = x, dst = y and the optional edge = z are [E, H, C]; vector is [H, C].
@@ -149,25 +142,25 @@ class GATv2Attention(Attention):
 
     vector: Tensor
     negative_slope: float = 0.2
-    kind = scores.GATV2
 
-    def operands(self, src: Any) -> tuple[Tensor, Tensor | None, Tensor | None, float]:
-        return src, None, self.vector, self.negative_slope
+    def __call__(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> tuple[Tensor, Tensor]:
+        hidden = leaky_relu(_with_edge(widened(src), edge) + dst, self.negative_slope)
+        return dot(hidden, self.vector, None), src
 
 
 @dataclass(eq=False)
-class DotAttention(Attention):
+class DotAttention:
     """score = scale * q_i . (k_j + z_e), with value v_j + z_e; scale is 1 / sqrt(C) if None.
 
     Shapes: src = (k, v), dst = q and the optional edge = z are all [E, H, C].
     """
 
     scale: float | None = None
-    kind = scores.DOT
 
-    def operands(self, src: Any) -> tuple[Tensor, Tensor | None, Tensor | None, float]:
+    def __call__(self, src: Any, dst: Tensor, edge: Tensor | None) -> tuple[Tensor, Tensor]:
         key, value = as_pair(src)
-        return value, key, None, key.shape[-1] ** -0.5 if self.scale is None else self.scale
+        scale = key.shape[-1] ** -0.5 if self.scale is None else self.scale
+        return dot(_with_edge(widened(key), edge), dst, None) * scale, _with_edge(value, edge)
 
 
 @dataclass(eq=False)
@@ -182,10 +175,24 @@ class MaskedAttention:
 
     def __call__(self, src: Any, dst: Tensor, edge: Tensor | None) -> tuple[Tensor, Tensor]:
         key, value = as_pair(src)
-        return self.score(dot(key, dst, None), key.shape[-1], edge), value
+        return self.score(dot(widened(key), dst, None), key.shape[-1], edge), value
 
     def score(self, products: Tensor, width: int, mask: Tensor | None) -> Tensor:
         scores = products * (width**-0.5 if self.scale is None else self.scale)
         if mask is None:
             return scores
-        return scores + mask.reshape(len(mask), *[1] * (scores.dim() - mask.dim()), *mask.shape[1:])
+        return scores + mask.reshape(
+            mask.shape[0], *[1] * (scores.dim() - mask.dim()), *mask.shape[1:]
+        )
+
+
+_FUNCTIONS = (copy, copy_target, copy_edge, weighted, normalized, dot)
+_CLASSES = (AdditiveAttention, GATv2Attention, DotAttention, MaskedAttention, Relational, Filter)
+BUILT_IN: dict[str, Any] = {each.__name__: each for each in (*_FUNCTIONS, *_CLASSES)}
+"""Their results depend on nothing but their operands and their fields."""
+
+
+def kind_of(message: Any) -> Any:
+    """A built-in message's function or class. Any other, such as a subclass, has None."""
+    kind = message if type(message) is FunctionType else type(message)
+    return kind if BUILT_IN.get(kind.__name__) is kind else None

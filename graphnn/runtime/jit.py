@@ -55,7 +55,7 @@ helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
 class Kernel:
-    """Decorates `build(*constants)`, which returns `body(task, *arguments)`.
+    """Decorates `build(*constants)`, which returns `body(task, *arguments)` or an intrinsic.
 
     One version is compiled, and cached on disk, per set of constants and argument types.
     Tensors arrive as pointers, so they must be contiguous and their sizes checked.
@@ -100,7 +100,7 @@ def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple, is_priv
         "__name__": __name__,
         "_take_task": _take_task,
         "_unpack": _unpacker(kinds),
-        "_body": helper(body),
+        "_body": helper(body) if isinstance(body, FunctionType) else body,
     }
     entry = FunctionType(_work.__code__, scope)
     entry.__qualname__ = name

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling, is_exporting
 
 F = TypeVar("F", bound=Callable[..., Any])
+EAGER, TRANSFORMED, TRACED, DYNAMO, ONNX = "eager", "torch.func", "tracing", "Dynamo", "ONNX"
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -33,6 +34,24 @@ def is_transforming() -> bool:
 def is_plain_eager() -> bool:
     """Whether nothing but reverse-mode autograd can be watching."""
     return not (is_tracing() or is_transforming())
+
+
+def mode() -> str:
+    """The strictest of the modes that are watching."""
+    if is_exporting_onnx():
+        return ONNX
+    if is_dynamo_compiling():
+        return DYNAMO
+    if _len_torch_dispatch_stack() or _is_tracing():
+        return TRACED
+    return TRANSFORMED if is_transforming() else EAGER
+
+
+def setting(device: torch.device) -> tuple[torch.dtype, torch.dtype | None]:
+    """torch's default type, and that of autocast if it is on. The types of results follow them."""
+    kind = torch._C._is_any_autocast_enabled() and device.type
+    is_cast = kind and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.get_default_dtype(), torch.get_autocast_dtype(device.type) if is_cast else None
 
 
 def has_memory(tensor: Tensor) -> bool:

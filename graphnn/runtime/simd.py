@@ -217,13 +217,13 @@ def part_sums(typing_context: Any, tile: Any) -> Any:
     return result(tile), emit
 
 
-def _widen(builder: Any, stored: Any, element: Any) -> Any:
+def widen(builder: Any, stored: Any, element: Any) -> Any:
     if element == _BFLOAT16:
         return halves.widen_bfloat16(builder, stored)
     return halves.widen_float16(builder, stored) if element == _FLOAT16 else stored
 
 
-def _narrow(builder: Any, value: Any, element: Any) -> Any:
+def narrow(builder: Any, value: Any, element: Any) -> Any:
     if element == _BFLOAT16:
         return halves.narrow_bfloat16(builder, value)
     return halves.narrow_float16(builder, value) if element == _FLOAT16 else value
@@ -266,7 +266,7 @@ def _access(layout: Callable[..., list[Any]]) -> tuple[Any, Any]:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             stored = [builder.load(at, align=1) for at in addresses(builder, tile, *values[1:])]
             return cgutils.pack_array(
-                builder, [_widen(builder, part, pointer.dtype) for part in stored]
+                builder, [widen(builder, part, pointer.dtype) for part in stored]
             )
 
         return tile(shape, pointer, types.int64, widened(extent)), emit
@@ -275,7 +275,7 @@ def _access(layout: Callable[..., list[Any]]) -> tuple[Any, Any]:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             parts = _registers(context, builder, values[0], tile, tile)
             for part, at in zip(parts, addresses(builder, tile, *values[1:]), strict=True):
-                builder.store(_narrow(builder, part, pointer.dtype), at, align=1)
+                builder.store(narrow(builder, part, pointer.dtype), at, align=1)
             return context.get_dummy_value()
 
         return types.none(tile, pointer, types.int64, widened(extent)), emit

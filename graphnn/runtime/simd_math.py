@@ -1,13 +1,12 @@
-"""Elementary functions of tiles."""
+"""Elementary functions, as LLVM code on vectors."""
 
 import math
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from graphnn.runtime.simd import FUSE, constant, lanewise
+from graphnn.runtime.simd import FUSE, constant
 
 _FORMATS = {32: (23, 127), 64: (52, 1023)}  # the bits of the mantissa, and the exponent's bias
 
@@ -118,20 +117,12 @@ def _from_library(name: str) -> Any:
     return apply
 
 
-def _on_tiles(apply: Any) -> Any:
-    def function(typing_context: Any, tile: Any) -> Any:
-        return tile(tile), lanewise(
-            lambda builder, x: apply(builder, x, tile.element.bitwidth), tile
-        )
-
-    return intrinsic(function)
-
-
-exp_of_negative = _on_tiles(_exp_of_negative)
 FUNCTIONS = {
-    "exp": _on_tiles(_exp),
-    "quick_exp": _on_tiles(_quick_exp),
-    "log": _on_tiles(_log),
-    "sqrt": _on_tiles(_sqrt),
-    **{name: _on_tiles(_from_library(name)) for name in ("sin", "cos", "erf")},
+    "exp": _exp,
+    "quick_exp": _quick_exp,
+    "exp_of_negative": _exp_of_negative,
+    "log": _log,
+    "sqrt": _sqrt,
+    **{name: _from_library(name) for name in ("sin", "cos", "erf")},
 }
+"""Each takes a builder, a vector, and the bits in one of its numbers."""

@@ -17,7 +17,7 @@ from triton.runtime.jit import JITFunction
 import graphnn as gnn
 from graphnn import messages
 from graphnn.kernels import devices
-from graphnn.ops.tracing import running
+from graphnn.ops.routes import limits
 
 
 class StandInDriver:
@@ -128,7 +128,7 @@ CASES = {
 if __name__ == "__main__":
     triton.runtime.driver.set_active(StandInDriver())
     JITFunction.__getitem__ = compile_instead_of_launching
-    running.MIN_EDGES = 0
+    limits.TRACED_EDGES = limits.FEW_EDGES = 0
     devices.VERSIONS["cpu"] = "cuda"
     for case, sizes in CASES.items():  # noqa: B007
         run_every_operator(*sizes)

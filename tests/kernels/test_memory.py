@@ -48,8 +48,8 @@ def test_outputs_are_filled_and_not_overrun(
         inner = block[MARGIN:-MARGIN].fill_(torch.nan if dtype.is_floating_point else -7)
         return block.new_zeros(0).set_(block.untyped_storage(), inner.storage_offset(), shape)
 
-    for family in ("gather", "edge_dot", "attention", "dropout", "relation", "generated"):
-        monkeypatch.setattr(f"graphnn.kernels.{family}.op.empty", poisoned)
+    for module in ("dropout.op", "relation.op", "program.launching"):
+        monkeypatch.setattr(f"graphnn.kernels.{module}.empty", poisoned)
     g, x, w = gnn.Graph(random_edges(7, 7, 60), 7), leaf(7, 3, 5), leaf(60, 3)
     assert_same(
         lambda: CALLS[name](g, x, w), gnn.backend("reference")(lambda: CALLS[name](g, x, w)), [x, w]

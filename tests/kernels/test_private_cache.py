@@ -8,7 +8,7 @@ from helpers import run_python
 
 PROGRAM = """
 import torch, graphnn as gnn
-from graphnn.kernels.generated.cpu import _generated
+from graphnn.kernels.program.cpu import _generated
 x = torch.full((2, 3), 2.0)
 out = gnn.propagate(gnn.Graph(torch.zeros(2, 300).long(), 2), lambda s, d, e: s * d, src=x, dst=x)
 print(out[0, 0].item(), *(version[0].cache_hits for version in _generated._versions.values()))

@@ -7,14 +7,9 @@ import pytest
 from helpers import run_python
 
 KERNELS = {
-    "gather.cuda._gather_sum",
-    "gather.cuda._gather_extreme",
-    "edge_dot.cuda._edge_dot",
-    "attention.cuda._forward",
-    "attention.cuda._backward",
     "relation.cuda._product",
     "relation.cuda._outer",
-    "generated.cuda._generated",
+    "program.cuda._generated",
     "dropout.cuda._drop",
 }
 

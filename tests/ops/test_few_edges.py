@@ -13,8 +13,15 @@ def gated(src, dst, edge):
     return torch.sigmoid(src[0] + dst) * src[1]
 
 
-@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
-@pytest.mark.parametrize("message", [gnn.messages.weighted, gated])
+@pytest.mark.parametrize(
+    ("message", "reduce"),
+    [
+        (gnn.messages.weighted, "sum"),
+        (gnn.messages.weighted, "mean"),
+        (gated, "sum"),
+        (gated, "max"),
+    ],
+)
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 40))
 def test_equals_the_kernels(message, reduce, num_src, num_dst, count):
     graph = gnn.Graph(random_edges(num_src, num_dst, count), (num_src, num_dst))

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.profiler import ProfilerActivity, profile
 
 import graphnn as gnn
-from graphnn.kernels.generated import cpu
+from graphnn.kernels.program import cpu
 
 pytestmark = pytest.mark.usefixtures("always_traced")
 kernel_routes = pytest.mark.parametrize("route", ["numba", "triton"], indirect=True)
@@ -232,7 +232,7 @@ def test_dropout_replays_in_chunks(graph, small_chunks):
 
 @pytest.mark.parametrize("is_fused", [True, False])
 def test_memory_is_bounded_in_training(is_fused, monkeypatch):
-    monkeypatch.setattr("graphnn.ops.tracing.running.CHUNK_NUMBERS", {"cpu": 1 << 16})
+    monkeypatch.setattr("graphnn.ops.routes.limits.CHUNK_NUMBERS", {"cpu": 1 << 16})
     graph, x = (
         gnn.Graph(torch.randint(200, (2, 40_000)), 200),
         torch.randn(200, 32).requires_grad_(),
@@ -374,9 +374,7 @@ def test_results_repeat_on_any_threads():
 
 @kernel_routes
 @pytest.mark.parametrize("shape", [(2, 5), (1, 1), (3, 1), (1, 9)])
-def test_edge_products_on_large_graphs_are_generated(route, graph, shape, monkeypatch):
-    monkeypatch.setattr("graphnn.kernels.edge_dot.op.MIN_GENERATED_EDGES", 0)
-    monkeypatch.setattr("graphnn.kernels.edge_dot.op.version", None)
+def test_edge_products(route, graph, shape):
     x, w, scale = leaf(N, *shape), leaf(E), torch.rand(N).double()
     check(lambda: gnn.map_edges(graph, gnn.messages.dot, src=x, dst=x.sin()), [x])
     normalized = gnn.messages.normalized

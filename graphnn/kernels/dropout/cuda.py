@@ -16,16 +16,16 @@ _random_bits = triton.jit(FunctionType(reference.random_bits.__code__, globals()
 
 
 @triton.jit
-def is_kept(positions, seed, least):
+def random_bits(positions, seed):
     keys = tl.load(seed).to(tl.uint32), tl.load(seed + 1).to(tl.uint32)
-    return _random_bits(positions.to(tl.uint32), keys[0], keys[1]).to(tl.int32) >= least
+    return _random_bits(positions.to(tl.uint32), keys[0], keys[1]).to(tl.int32)
 
 
 @triton.jit
 def _drop(x, out, size, seed, least, gain: tl.float64, ACC: tl.constexpr, BLOCK: tl.constexpr):
     positions = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = positions < size
-    factor = tl.where(is_kept(positions, seed, least), tl.full((), gain, ACC), 0.0)
+    factor = tl.where(random_bits(positions, seed) >= least, tl.full((), gain, ACC), 0.0)
     tl.store(out + positions, tl.load(x + positions, inside).to(ACC) * factor, inside)
 
 

@@ -9,8 +9,7 @@ from graphnn.graph import Graph
 from graphnn.graph.relations import group_by_relation
 from graphnn.kernels.cpu_only.linear.op import MIN_ELEMENTS, sum_rows
 from graphnn.kernels.devices import version
-from graphnn.kernels.gather.op import product_rule
-from graphnn.kernels.operator import Gradients, Operator
+from graphnn.kernels.operator import Gradients, Operator, Saved, readable, require_rows
 from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.memory import accumulator, empty
 from graphnn.runtime.modes import has_memory, is_plain_eager
@@ -26,15 +25,18 @@ class RelationProduct(Operator):
 
     name = "relation_product"
     schema = "Tensor x, Tensor weight, Tensor relations, Tensor? scale, Tensor? bias) -> Tensor"
-    rows = "s-ee"
-    strided = 1
+
+    def check(self, graph: Graph, *arguments: Any) -> None:
+        x, _, relations, scale, _ = arguments
+        _require_rows(graph, x, relations, scale)
 
     def fake(self, graph: Graph, *arguments: Any) -> Tensor:
         x, weight = arguments[:2]
         return x.new_empty((graph.num_dst, x.shape[1], weight.shape[1] * weight.shape[3]))
 
     def forward(self, graph: Graph, *arguments: Any) -> Tensor:
-        x, weight, relations, scale, bias = arguments
+        x, relations, scale, bias = map(readable, (arguments[0], *arguments[2:]))
+        weight = arguments[1].resolve_neg()  # the kernels take it in any layout
         count, parts, inner, width = weight.shape
         if x.shape[2] != parts * inner:
             raise ValueError(f"{self.name} was traced for width {parts * inner}, not {x.shape[2]}")
@@ -46,9 +48,9 @@ class RelationProduct(Operator):
             version("relation", x).product(groups, scale, x.to(wide), weight.to(wide), out)
         return out.to(x.dtype)
 
-    def saved(
-        self, arguments: Sequence[Any], results: Any, needed: Sequence[bool]
-    ) -> Sequence[Any]:
+    def save(
+        self, ctx: Any, arguments: Sequence[Any], results: Any, needed: Sequence[bool]
+    ) -> Saved:
         x, weight, relations, scale, _ = arguments
         kept = x if needed[1] else None, weight if needed[0] else None
         order = None
@@ -58,14 +60,14 @@ class RelationProduct(Operator):
                 if weight.is_contiguous()
                 else tuple(sorted(range(4), key=weight.stride, reverse=True))
             )
-        return *kept, relations, scale, *weight.shape[:2], order
+        return (*kept, relations, scale), (*weight.shape[:2], order)
 
     def backward(
-        self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]
+        self, graph: Graph, saved: Saved, grads: Gradients, needed: Sequence[bool]
     ) -> Gradients:
-        x, weight, relations, scale, count, parts, order = saved
+        (x, weight, relations, scale), (count, parts, order) = saved
         grad_x = grad_weight = grad_bias = None
-        grad = grad.contiguous()
+        grad = readable(grads[0])
         if needed[0]:
             grad_x = relation_product(graph.reversed(), grad, weight.mT, relations, scale, None)
         if needed[1]:
@@ -83,9 +85,9 @@ class RelationProduct(Operator):
             grad_bias = sum_rows(grad)
         return grad_x, grad_weight, None, None, grad_bias
 
-    def jvp(self, graph: Graph, saved: Sequence[Any], tangents: Gradients) -> Tensor:
-        x, weight, *constants = saved[:4]
-        return product_rule(
+    def jvp(self, graph: Graph, saved: Saved, tangents: Gradients) -> Tensor:
+        x, weight, *constants = saved[0]
+        return _product_rule(
             lambda a, b: relation_product(graph, a, b, *constants, None), (x, weight), tangents
         )
 
@@ -100,14 +102,18 @@ class RelationOuter(Operator):
     schema = (
         "Tensor x, Tensor y, Tensor relations, Tensor? scale, SymInt count, SymInt parts) -> Tensor"
     )
-    rows = "sdee"
+
+    def check(self, graph: Graph, *arguments: Any) -> None:
+        x, y, relations, scale, _, _ = arguments
+        _require_rows(graph, x, relations, scale)
+        require_rows(graph, y, graph.num_dst)
 
     def fake(self, graph: Graph, *arguments: Any) -> Tensor:
         x, y, _, _, count, parts = arguments
         return x.new_empty((count, parts, x.shape[2] // parts, y.shape[2] // parts))
 
     def forward(self, graph: Graph, *arguments: Any) -> Tensor:
-        x, y, relations, scale, count, parts = arguments
+        x, y, relations, scale, count, parts = map(readable, arguments)
         if x.shape[1] != y.shape[1]:
             raise ValueError(f"{self.name} needs equal batches, not {x.shape[1]} and {y.shape[1]}")
         if not (x.numel() and y.numel() and relations.numel()):
@@ -117,19 +123,38 @@ class RelationOuter(Operator):
         out = version("relation", x).outer(groups, scale, x.to(wide), y.to(wide), shape)
         return out.to(x.dtype).contiguous()
 
+    def save(
+        self, ctx: Any, arguments: Sequence[Any], results: Any, needed: Sequence[bool]
+    ) -> Saved:
+        return arguments[:4], arguments[4:]
+
     def backward(
-        self, graph: Graph, saved: Sequence[Any], grad: Tensor, needed: Sequence[bool]
+        self, graph: Graph, saved: Saved, grads: Gradients, needed: Sequence[bool]
     ) -> Gradients:
-        x, y, *constants = saved[:4]
+        (x, y, *constants), grad = saved[0], readable(grads[0])
         return (
             relation_product(graph.reversed(), y, grad.mT, *constants, None) if needed[0] else None,
             relation_product(graph, x, grad, *constants, None) if needed[1] else None,
             *[None] * 4,
         )
 
-    def jvp(self, graph: Graph, saved: Sequence[Any], tangents: Gradients) -> Tensor:
-        x, y, *constants = saved
-        return product_rule(lambda a, b: relation_outer(graph, a, b, *constants), (x, y), tangents)
+    def jvp(self, graph: Graph, saved: Saved, tangents: Gradients) -> Tensor:
+        x, y, *constants = [*saved[0], *saved[1]]
+        return _product_rule(lambda a, b: relation_outer(graph, a, b, *constants), (x, y), tangents)
+
+
+def _require_rows(graph: Graph, x: Tensor, *by_edge: Tensor | None) -> None:
+    require_rows(graph, x, graph.num_src)
+    for each in by_edge:
+        require_rows(graph, each, graph.num_edges)
+
+
+def _product_rule(bilinear: Any, values: tuple[Any, Any], tangents: Gradients) -> Tensor:
+    """d f(a, b) = f(da, b) + f(a, db), leaving out absent tangents."""
+    (a, b), (da, db) = values, tangents[:2]
+    if da is None or db is None:
+        return bilinear(a, db) if da is None else bilinear(da, b)
+    return bilinear(da, b) + bilinear(a, db)
 
 
 relation_product = RelationProduct()

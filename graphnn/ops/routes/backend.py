@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,15 +13,30 @@ from torch.compiler import is_dynamo_compiling
 
 from graphnn.graph import Graph
 from graphnn.kernels.devices import VERSIONS
-from graphnn.runtime.modes import is_exporting_onnx
+from graphnn.runtime.modes import ONNX, is_exporting_onnx
 from graphnn.runtime.recomputation import Carrier
 
 BACKENDS = ("auto", "sparse", "reference")
+HAS_OPERATOR = "torch has an operator for this graph"
+NO_OPERATOR = "torch has no operator that does this"
+COSTS_LESS = "so many edges are present that torch's operator costs less"
 WALK = "walk"
 """The route that `receptive_field` takes: every edge carries a gradient, and nothing else does."""
 
-Observer = Callable[[Graph, Any, Any, str, str], None]
-"""Takes the graph, message, reduction, route and detail of each call."""
+
+@dataclass
+class Report:
+    """What `explain` is told of one call."""
+
+    graph: Graph
+    message: Any
+    reduction: str
+    route: str = ""  # "dense", "sparse" or "reference"
+    how: str = ""
+    declined: dict[str, str] = field(default_factory=dict)  # the reason of each earlier route
+
+
+Observer = Callable[[Report], None]
 
 
 class _Choice(NamedTuple):
@@ -91,7 +107,25 @@ def use_kernels(device: torch.device) -> bool:
     return chosen() != "reference" and device.type in VERSIONS
 
 
-def note(graph: Graph, message: Any, reduce: Any, route: str, detail: str = "") -> None:
-    """Tell `explain` of a call and its route, such as "dense", "fused" or "traced"."""
+def has_kernels(device: torch.device, mode: str) -> bool:
+    return device.type in VERSIONS and mode != ONNX
+
+
+def observer() -> Observer | None:
+    return _thread.observer
+
+
+def note(graph: Graph, message: Any, reduction: str, route: str, how: str) -> None:
+    """Tell `explain` of a call that does not go through the table."""
     if _thread.observer is not None:
-        _thread.observer(graph, message, reduce, route, detail)
+        _thread.observer(Report(graph, message, reduction, route, how))
+
+
+def note_dense(graph: Graph, message: Any, reduction: str) -> None:
+    note(graph, message, reduction, "dense", HAS_OPERATOR)
+
+
+def note_sweep(graph: Graph, step: Any, reduction: str) -> None:
+    if _thread.observer is not None:
+        route = "sparse" if use_kernels(graph.device) else "reference"
+        note(graph, step, reduction, route, "swept level by level")

@@ -1,52 +1,63 @@
-"""Graphs on grids by torch's dense operators. Each rule returns None where it does not apply."""
+"""Graphs on grids by torch's dense operators. Each rule gives a result, or a reason as text."""
 
 from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
 
-from graphnn.graph import Graph
 from graphnn.graph.structured.resampling import Adaptive, Interpolation, Unpooling
 from graphnn.graph.structured.stencils import Window
 from graphnn.ops import messages
 from graphnn.ops.edge_data import Average, Interpolated
+from graphnn.ops.reductions.extremes import Max
+from graphnn.ops.reductions.sums import Mean, Sum
+from graphnn.ops.routes.backend import COSTS_LESS, NO_OPERATOR
+from graphnn.ops.routes.call import Call
 from graphnn.ops.routes.limits import dense_convolution_wins
 from graphnn.ops.sites.signal import Signal
 
 _SUFFIXES = {3: "1d", 4: "2d", 5: "3d"}
+_EDITED = "the grid has been edited"
 
 
-def propagate(
-    graph: Graph, message: Any, reduce: Any, src: Signal, edge: Any, plus: Tensor | None
-) -> Signal | None:
-    if type(message) is messages.Filter:
-        is_plain = edge is None and reduce == "sum"
-        return _convolve(graph, message, src, plus) if is_plain else None
-    if plus is not None or not getattr(graph, "is_unedited", False):
-        return None
+def run(call: Call) -> Signal | Tensor | str:
+    graph, message, reduction, src, edge = (
+        call.graph,
+        call.message,
+        call.reduction,
+        call.src,
+        call.edge,
+    )
+    if call.dst is not None:
+        return NO_OPERATOR
+    if type(message) is messages.Filter and edge is None and type(reduction) is Sum:
+        return _convolve(call, src, call.plus) if type(src) is Signal else _convolve_rows(call)
+    if not getattr(graph, "is_unedited", False):
+        return _EDITED
+    if call.plus is not None or type(src) is not Signal:
+        return NO_OPERATOR
     out = None
-    if message is messages.copy and reduce == "max":
+    if message is messages.copy and type(reduction) is Max:
         out = _max_pool(graph, src.values, False)
-    elif type(graph) is Adaptive and message is messages.copy and reduce == "mean":
+    elif type(graph) is Adaptive and message is messages.copy and type(reduction) is Mean:
         out = _operator("adaptive_avg_pool", src.values)(src.values, graph.target.size)
     elif type(graph) is Window and type(edge) is Average and message is messages.weighted:
-        out = _average(graph, src.values, edge) if reduce == "sum" else None
-    elif type(graph) is Interpolation and reduce == "sum":
+        out = _average(graph, src.values, edge) if type(reduction) is Sum else None
+    elif type(graph) is Interpolation and type(reduction) is Sum:
         copies = message is messages.copy and graph.rule.mode.startswith("nearest")
         if copies or (message is messages.weighted and type(edge) is Interpolated):
             out = _interpolate(graph, src.values, copies)
-    return None if out is None else Signal(graph.target, out)  # type: ignore[attr-defined]
+    return NO_OPERATOR if out is None else Signal(graph.target, out)
 
 
-def convolve_rows(graph: Window, message: Any, reduce: Any, x: Any, edge: Any) -> Tensor | None:
-    """The same for features x [num_src, C] on an unedited grid."""
-    if type(message) is not messages.Filter or not getattr(graph, "is_unedited", False):
-        return None
-    if not isinstance(x, Tensor) or x.dim() != 2:
-        return None
-    src = Signal.from_rows(graph.source, x.unsqueeze(1))
-    out = propagate(graph, message, reduce, src, edge, None)
-    return None if out is None else out.rows().squeeze(1)
+def _convolve_rows(call: Call) -> Tensor | str:
+    """For features x [num_src, C]."""
+    if not call.graph.is_unedited:
+        return _EDITED
+    if not isinstance(call.src, Tensor) or call.src.dim() != 2:
+        return NO_OPERATOR
+    out = _convolve(call, Signal.from_rows(call.graph.source, call.src.unsqueeze(1)), None)
+    return out if isinstance(out, str) else call.with_plus(out.rows().squeeze(1))
 
 
 def max_with_indices(graph: Any, src: Signal) -> tuple[Signal, Signal] | None:
@@ -69,20 +80,22 @@ def _operator(name: str, x: Tensor) -> Any:
     return getattr(functional, name + _SUFFIXES[x.ndim])
 
 
-def _convolve(graph: Any, message: Any, src: Signal, bias: Tensor | None) -> Signal | None:
+def _convolve(call: Call, src: Signal, bias: Tensor | None) -> Signal | str:
+    graph, message = call.graph, call.message
     window, weight = graph.reversed() if message.is_transposed else graph, message.weight
     if type(window) is not Window or (*weight.shape,)[2:] != window.rule.kernel_size:
-        return None
+        return NO_OPERATOR
     rule, groups, is_masked = window.rule, message.groups, window.source.is_masked
     if rule.ceil_mode:
-        return None
+        return NO_OPERATOR
     if is_masked:
         channels = weight.shape[1] * groups, weight.shape[0]
         if not dense_convolution_wins(window, src.shape[0], channels, groups):
-            return None
+            return "so few sites are present that the kernel costs less"
+        call.tell(COSTS_LESS)
     if message.is_transposed:
         if not window.is_evenly_padded:
-            return None
+            return NO_OPERATOR
         x, grid, extra = src.dense(), window.source, window.output_padding
         out = _operator("conv_transpose", x)(
             x, weight, bias, rule.stride, rule.before, extra, groups, rule.dilation
@@ -90,7 +103,7 @@ def _convolve(graph: Any, message: Any, src: Signal, bias: Tensor | None) -> Sig
     else:
         x = src.dense() if window.is_evenly_padded else _padded(window, src)
         if x is None:
-            return None
+            return NO_OPERATOR
         grid, padding = window.target, rule.before if window.is_evenly_padded else 0
         out = _operator("conv", x)(x, weight, bias, rule.stride, padding, rule.dilation, groups)
     return Signal.from_dense(grid, out) if is_masked else Signal(grid, out)

@@ -1,64 +1,55 @@
 """On a handful of edges, sorting them and launching a kernel costs more than the work itself."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from graphnn.graph import Graph
-from graphnn.ops import fused, messages
-from graphnn.ops.checks import check_messages
-from graphnn.ops.degree import degree_power
-from graphnn.ops.reductions import SIGNS
-from graphnn.ops.routes.backend import chosen
-from graphnn.ops.sites.layouts import each
-from graphnn.runtime.modes import is_plain_eager
+from graphnn.ops import messages
+from graphnn.ops.routes import limits
+from graphnn.ops.routes.call import Call, Runner, Situation
+from graphnn.ops.routes.edgewise import Edgewise, send
+from graphnn.runtime.modes import EAGER
 
-MAX_EDGES, MAX_NUMBERS = 128, 1 << 13
-_HALVES = (torch.float16, torch.bfloat16)  # their sums and gradients need a wider type
+HOW = "there are so few edges that plain torch costs less than a kernel"
+_HALVES = (torch.float16, torch.bfloat16)  # their gradients must be summed in a wider type
 
 
-def suits(graph: Graph, message: Any, reduce: Any, src: Any, dst: Any) -> bool:
-    """Attention, relations and plain maxima keep their kernels, which replace many operations."""
-    if chosen() != "auto" or type(reduce) is not str or isinstance(message, messages.Relational):
-        return False
-    if message is messages.copy and reduce in SIGNS:
-        return False
-    if not is_plain_eager() or graph.num_dst > MAX_EDGES or graph.is_traced():
-        return False
-    edges = graph.key()[0]  # those before any self-loops, so that nothing is listed to count it
-    if edges.shape[1] >= MAX_EDGES or not edges.is_cpu or not callable(message):
-        return False
-    return _is_narrow(src, edges.shape[1]) and _is_narrow(dst, edges.shape[1])
+def offer(situation: Situation) -> Runner | str:
+    rows, is_built_in = situation.rows, situation.message is not None
+    assert rows is not None
+    if situation.mode != EAGER or rows.device.type != "cpu":
+        return "it is for eager calls on the CPU"
+    if rows.fewer_edges_than > limits.FEW_EDGES:
+        return f"there are {limits.FEW_EDGES} edges or more"
+    if situation.message in (messages.Relational, messages.Filter) or (
+        is_built_in and not situation.reduction.is_quick_in_torch
+    ):
+        return "one kernel does the work of many operations"
+    if not _is_narrow(rows.operands[:2], limits.FEW_NUMBERS // rows.fewer_edges_than):
+        return "the rows are wide, or of a half type"
+    return _run
 
 
-def _is_narrow(operand: Any, edges: int) -> bool:
+def _is_narrow(layout: Any, most: int) -> bool:
+    if layout and isinstance(layout[0], torch.dtype):
+        return layout[0] not in _HALVES and math.prod(layout[1]) <= most
+    return all(_is_narrow(each, most) for each in layout or ())
+
+
+def _run(call: Call) -> Any:
+    graph, reduction = call.graph, call.reduction
+    if graph.num_dst > limits.FEW_EDGES or graph.is_traced():
+        return f"there are more than {limits.FEW_EDGES} targets"
+    sources, targets = graph.endpoint_rows()
+    values = send(call, _selected(call.src, sources), _selected(call.dst, targets))
+    return call.with_plus(
+        Edgewise(graph, not reduction.is_quick_in_torch).finish(reduction, values)
+    )
+
+
+def _selected(operand: Any, rows: Tensor) -> Any:
     if isinstance(operand, tuple):
-        return all(_is_narrow(part, edges) for part in operand)
-    return operand is None or (
-        operand.dtype not in _HALVES and operand.numel() * edges <= MAX_NUMBERS * operand.shape[0]
-    )
-
-
-def send(graph: Graph, message: Any, src: Any, dst: Any, edge: Any) -> Tensor:
-    sources, targets = _ends(graph)
-    src = each(lambda x: x.index_select(0, sources), src)
-    values = message(src, each(lambda x: x.index_select(0, targets), dst), edge)
-    check_messages(graph, values, "the message")
-    return values
-
-
-def total(graph: Graph, reduce: str, values: Tensor, plus: Tensor | None) -> Tensor | None:
-    """The sum or the mean, or None for what needs a kernel after all."""
-    if reduce not in ("sum", "mean") or values.dtype in _HALVES:
-        return None
-    out = values.new_zeros((graph.num_dst, *values.shape[1:])).index_add_(
-        0, _ends(graph)[1], values
-    )
-    if reduce == "mean":
-        out = out * degree_power(graph, -1.0, values.dtype).view(-1, *[1] * (out.dim() - 1))
-    return fused.add(graph, out, plus)
-
-
-def _ends(graph: Graph) -> tuple[Tensor, ...]:
-    return graph.derive("ends", lambda: graph.endpoints().unbind())
+        return tuple([_selected(each, rows) for each in operand])
+    return None if operand is None else operand.index_select(0, rows)

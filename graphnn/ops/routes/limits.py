@@ -1,7 +1,4 @@
-"""Estimates of whether a dense operator beats the kernels on a graph that lacks some edges.
-
-They count multiply-adds and depend on sizes alone, so a call always takes the same route.
-"""
+"""Every threshold between routes. They depend on sizes alone, so a call always takes one route."""
 
 import math
 
@@ -10,6 +7,16 @@ import torch
 from graphnn.graph.structured.stencils import Window
 from graphnn.ops.routes.backend import use_kernels
 
+# few edges
+FEW_EDGES = 128  # below this, sorting them and launching a kernel cost more than the work
+FEW_NUMBERS = 1 << 13  # in an operand, once it has a row for each edge
+
+# generated, chunks, once per node
+TRACED_EDGES = 256  # below this, tracing a user's message would never be repaid
+CHUNK_NUMBERS = {"cpu": 1 << 20, "cuda": 1 << 25}  # in one value of one chunk
+STORED_CHUNKS = 8  # a value with a row for each edge is stored whole unless it would fill more
+
+# dense grid, dense matrix: estimates in multiply-adds, for a graph that lacks some edges
 _IS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 # How many dense multiply-adds take as long as one of ours. Only those for AVX2 are measured.

@@ -11,7 +11,7 @@ from graphnn.graph.structured.bands import Band
 from graphnn.ops import messages
 from graphnn.ops.core import propagate
 from graphnn.ops.nodes.dropout import dropout
-from graphnn.ops.routes.backend import chosen, note, observing
+from graphnn.ops.routes.backend import chosen, note_dense, note_sweep, observing
 from graphnn.ops.sweeps.cells import CELLS, State
 from graphnn.ops.sweeps.sweep import in_order, sweep_in_order
 from graphnn.runtime.modes import uncompiled
@@ -48,9 +48,9 @@ def sweep_stack(
         out, final = sweep_stack(dag, stack, x.unsqueeze(1), initial)
         return out.squeeze(1), final
     if is_fused and dag.num_nodes:
-        note(dag, CELLS[stack.mode], "sum", "dense")
+        note_dense(dag, CELLS[stack.mode], "sum")
         return _fused(dag, stack, x, initial, node_dim)
-    note(dag, CELLS[stack.mode], "sum", "sweep")
+    note_sweep(dag, CELLS[stack.mode], "sum")
     out, final = _swept(dag, stack, x.movedim(node_dim, 0), initial)
     return out.movedim(0, node_dim), final
 

@@ -10,7 +10,7 @@ from graphnn.graph import Graph, as_graph
 from graphnn.graph.levels import Level, pairing, schedule
 from graphnn.ops.checks import Operand, check_rows, count_rows
 from graphnn.ops.core import propagate
-from graphnn.ops.routes.backend import note, observing
+from graphnn.ops.routes.backend import note_sweep, observing
 from graphnn.ops.sites.layouts import each
 from graphnn.runtime.modes import uncompiled
 from graphnn.runtime.torchscript import not_scriptable, refuse_jit_trace
@@ -41,7 +41,7 @@ def sweep(dag: Graph | Tensor, step: Step, inputs: Operand, initial: Operand = N
     refuse_jit_trace()
     dag = as_graph(dag, count_rows(inputs))
     check_rows(dag, inputs, "inputs", dag.num_dst, "nodes")
-    note(dag, step, None, "sweep")
+    note_sweep(dag, step, "the step's own")
     return sweep_in_order(dag, step, in_order(dag, inputs), initial)
 
 

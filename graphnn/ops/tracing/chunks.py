@@ -23,6 +23,7 @@ class Chunk(NamedTuple):
 
 def chunks_of(graph: Graph, size: int) -> list[Chunk]:
     """Runs of targets with all their edges: about `size`, unless one target has more."""
+    size = 1 << max(size.bit_length() - 1, 0)  # a power of two, so that layers share their chunks
 
     def build() -> list[Chunk]:
         offsets, neighbour, edge = graph.csr()
@@ -68,6 +69,8 @@ class _Chunked(torch.autograd.Function):
     ) -> Tensor:
         tensors = [x if isinstance(x, Tensor) else None for x in values]
         ctx.random = torch.get_rng_state(), get_device_states(*values)
+        kind = chunks[0].graph.device.type
+        ctx.autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         ctx.call = chunks, run, sides, [None if isinstance(x, Tensor) else x for x in values]
         ctx.save_for_backward(*tensors)
         return torch.cat([run(chunk.graph, _rows(chunk, sides, values)) for chunk in chunks])
@@ -83,7 +86,7 @@ class _Chunked(torch.autograd.Function):
         with _replaying(ctx.random, grad.device):
             for chunk, part in zip(chunks, parts, strict=True):
                 rows = _rows(chunk, sides, values)
-                with torch.enable_grad():
+                with torch.enable_grad(), torch.autocast(*ctx.autocast):
                     for at in needed:  # a tensor in two roles must be two inputs
                         own = rows[at].view_as(rows[at]) if is_recorded else rows[at].detach()
                         rows[at] = own.requires_grad_()

@@ -1,70 +1,105 @@
-"""Hands the values of a plan to its generated kernels."""
+"""Computes what leaves the edges, and hands it to a plan's kernel."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.kernels.devices import FLOATS
-from graphnn.kernels.edgewise import Edgewise
-from graphnn.kernels.generated.op import evaluate as run_program
-from graphnn.kernels.layout import align
+from graphnn.kernels.operator import is_recorded
+from graphnn.kernels.program.launching import count, fits
+from graphnn.kernels.program.op import evaluate as run_program
+from graphnn.kernels.program.program import NUMBER, SHARED, Input
+from graphnn.ops.checks import check_plus
 from graphnn.ops.degree import degree_power
-from graphnn.ops.reductions import Reduction, Softmax
-from graphnn.ops.tracing.plans import Kernels, Plan
-from graphnn.ops.tracing.terms import (
-    DST,
-    SRC,
-    Term,
-    replaced,
-)
-from graphnn.runtime.memory import reshaped
+from graphnn.ops.reductions.base import align
+from graphnn.ops.tracing.lowering import Leaf
+from graphnn.ops.tracing.plans import NodeWork, Plan, with_plus
+from graphnn.ops.tracing.terms import SRC, Term, evaluate
+from graphnn.runtime.modes import is_plain_eager, is_tracing
+
+if TYPE_CHECKING:
+    from graphnn.ops.routes.call import Call
 
 
-def as_argument(graph: Graph, x: Any, term: Term, shape: Any, dtype: torch.dtype) -> Any:
-    if term.shape is None:
+def run_kernel(call: "Call", plan: Plan, inputs: list[Any]) -> Any:
+    """The call's result, or why there is no kernel for it."""
+    graph, kernel, plus = call.graph, plan.kernel, call.plus
+    if kernel is None:
+        return plan.obstacle
+    program = kernel.program
+    if not fits(program, graph):
+        return "its rows are too wide for this device's kernels"
+    if kernel.positions is not None:
+        values = [inputs[at] for at in kernel.positions]
+    else:
+        inputs, known = _on_used_nodes(graph, kernel.node_work, inputs), dict[Term, Any]()
+        values = [
+            _as_input(graph, evaluate(leaf.term, inputs, known), leaf, layout)
+            for leaf, layout in zip(kernel.leaves, program.inputs, strict=False)
+        ]
+    values += plan.reduction.inputs(graph.device)
+    adds_plus = plus is not None and plan.reduction.takes_plus
+    if plus is not None and adds_plus:
+        _, row, dtype, *_ = program.outputs[0]
+        check_plus(graph, plus, (graph.num_dst, *row))
+        values.append(plus if plus.dtype in FLOATS else plus.to(dtype))
+        program = with_plus(program, plus.dim() == len(row), values[-1].dtype)
+    if program.saved_at and not is_recorded(values) and is_plain_eager():
+        program = program.without_saved
+    results = run_program(graph, program, *values)
+    out = plan.reduction.finish(results[: len(results) - len(program.saved_at)], plan.result)
+    return out if adds_plus else call.with_plus(out)
+
+
+def hoisted_values(graph: Graph, plan: Plan, inputs: list[Any]) -> list[Any]:
+    inputs, known = _on_used_nodes(graph, plan.node_work, inputs), dict[Term, Any]()
+    return [evaluate(term, inputs, known) for term in plan.hoisted]
+
+
+def _as_input(graph: Graph, x: Any, leaf: Leaf, layout: Input) -> Any:
+    if layout.side == NUMBER:
         return float(x)
+    rows = () if layout.side == SHARED else x.shape[:1]
     # The kernel does not check its bounds.
-    count = {SRC: graph.num_src, DST: graph.num_dst}.get(term.side) or graph.num_edges
-    if x.shape != ((count, *term.shape) if term.side else term.shape):
-        raise ValueError(f"the message's {term.name} gave an unexpected shape, {list(x.shape)}")
-    if shape is not None:
-        aligned = (*[1] * len(shape), *term.shape)[len(term.shape) :]
-        rows = x.shape[:1] if term.side else ()
-        x = x.reshape(*rows, *aligned).expand(*rows, *shape)
-    is_readable = x.dtype == dtype or (dtype == torch.float32 and x.dtype in FLOATS[2:])
-    return x if is_readable else x.to(dtype)
-
-
-def run_kernels(
-    graph: Graph, plan: Plan, kernels: Kernels, reduce: Reduction | None, values: list[Any]
-) -> Any:
-    dtype = kernels.dtype
-    if graph.device.type != "cpu":  # torch lets a scalar on the CPU meet any device
-        values = [x if type(x) is float else x.to(graph.device) for x in values]
-    if isinstance(reduce, Softmax):
-        assert kernels.peak is not None
-        with torch.no_grad():
-            peak = run_program(graph, kernels.peak, dtype, values)[0]
-        values.append(peak.clamp_(min=torch.finfo(dtype).min))
-        if reduce.dropout:
-            ones = peak.new_ones(graph.num_edges, *peak.shape[1:])
-            values.append(Edgewise(graph, True).drop(ones, reduce.seed(peak), reduce.dropout))
-        total, mass = run_program(graph, kernels.program, dtype, values)
-        return _shaped(
-            total * align(torch.where(mass == 0, 1.0, mass).reciprocal(), total), plan.result[1]
+    is_complete = not rows or is_tracing() or rows[0] == count(graph, layout.side)
+    if not is_complete or x.shape[len(rows) :] != leaf.term.shape:
+        raise ValueError(
+            f"the message's {leaf.term.name} gave an unexpected shape, {list(x.shape)}"
         )
-    if reduce == "mean":
-        values.append(degree_power(graph, -1.0, dtype))
-    outs = run_program(graph, kernels.program, dtype, values)
-    if reduce is None:
-        remaining = iter(outs)
-        return replaced(plan.result, lambda term: _shaped(next(remaining), term))
-    return _shaped(0.0 - outs[0] if reduce == "min" else outs[0], plan.result)
+    if leaf.is_expanded:
+        aligned = (*[1] * len(layout.row), *leaf.term.shape)[len(leaf.term.shape) :]
+        x = x.reshape(*rows, *aligned).expand(*rows, *layout.row)
+    if x.dtype != layout.dtype or x.device != graph.device:  # a scalar on the CPU meets any device
+        x = x.to(graph.device, layout.dtype)
+    return x
 
 
-def _shaped(out: Tensor, term: Term) -> Tensor:
-    if out.shape[1:] != term.shape:
-        out = reshaped(out, (out.shape[0], *term.shape))
-    return out if out.dtype == term.dtype else out.to(term.dtype)
+def _on_used_nodes(graph: Graph, work: NodeWork, inputs: list[Any]) -> list[Any]:
+    """The inputs, with each node that has no edge standing in for one that has.
+
+    Work that left the edges would otherwise see such nodes, where it may be undefined: the root
+    of a degree of zero, whose gradient would be zero times infinity, or the embedding of an id -1.
+    """
+    if not (torch.is_grad_enabled() or work.may_raise):
+        return inputs
+    inputs = [*inputs]
+    for term in work.inputs:
+        side, x = graph.reversed() if term.side == SRC else graph, inputs[term.position]
+        if is_plain_eager() and not graph.is_traced():
+            unused, used = side.derive("unused", lambda side=side: _unused(side))  # type: ignore[misc]
+            if len(unused):
+                spare = x.detach()[used].expand(len(unused), *x.shape[1:])
+                inputs[term.position] = x.index_copy(0, unused, spare)
+        elif side.num_dst:  # their number would depend on the ids
+            share = degree_power(side, -1.0, torch.float32)
+            spare = x.detach().index_select(0, share.argmax().view(1))
+            inputs[term.position] = torch.where(align(share > 0, x), x, spare)
+    return inputs
+
+
+def _unused(graph: Graph) -> tuple[Tensor, Tensor]:
+    """The targets without an edge, and one that has the most."""
+    degree = graph.csr().offsets.diff()
+    return (degree == 0).nonzero().squeeze(1), degree.argmax().view(1)

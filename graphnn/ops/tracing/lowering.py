@@ -2,22 +2,21 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from graphnn.kernels.devices import FLOATS
-from graphnn.kernels.generated import expression as ex
-from graphnn.kernels.generated.expression import Expr, Shape, where
-from graphnn.kernels.generated.op import MAX_WIDTH
-from graphnn.ops.tracing.splitting import is_one_sided
-from graphnn.ops.tracing.terms import EDGE, Slice, Term, call, parts_of
+from graphnn.kernels.program import expression as ex
+from graphnn.kernels.program import operations as op
+from graphnn.kernels.program import program
+from graphnn.kernels.program.expression import Expr, Shape, where
+from graphnn.kernels.program.program import Input
+from graphnn.ops.tracing.splitting import is_one_sided, retyped
+from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotFused, Slice, Term, call, parts_of
 
 MAX_TERMS = 200
-
-
-class NotFused(Exception):
-    """Names the operation that no kernel has."""
+_SIDES = {SRC: program.SOURCE, DST: program.TARGET, EDGE: program.EDGE, 0: program.SHARED}
 
 
 def _clamp(x: Expr, min: Any = None, max: Any = None) -> Expr:
@@ -28,22 +27,22 @@ def _clamp(x: Expr, min: Any = None, max: Any = None) -> Expr:
 
 def _power(x: Expr, exponent: Any) -> Expr:
     if exponent in (0.5, -0.5):
-        return ex.sqrt(x) if exponent > 0 else 1 / ex.sqrt(x)
+        return op.sqrt(x) if exponent > 0 else 1 / op.sqrt(x)
     if exponent in (-1, -2):
-        return 1 / x if exponent == -1 else ex.inverse_square(x)
+        return 1 / x if exponent == -1 else op.inverse_square(x)
     if exponent not in (1, 2, 3, 4):
         raise NotFused("pow, with that exponent,")
     return math.prod([x] * (int(exponent) - 1), start=x)
 
 
 def _elu(x: Expr, alpha: Any = 1.0, inplace: bool = False) -> Expr:
-    return where(x > 0, x, ex.expm1(where(x > 0, 0, x)) * alpha)
+    return where(x > 0, x, op.expm1(where(x > 0, 0, x)) * alpha)
 
 
 def _gelu(x: Expr, approximate: str = "none") -> Expr:
     if approximate == "tanh":
-        return x * 0.5 * (1 + ex.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return x * 0.5 * (1 + ex.erf(x * math.sqrt(0.5)))
+        return x * 0.5 * (1 + op.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x * 0.5 * (1 + op.erf(x * math.sqrt(0.5)))
 
 
 def _hardtanh(x: Expr, min_val: Any = -1.0, max_val: Any = 1.0, inplace: bool = False) -> Expr:
@@ -65,11 +64,11 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda x: 1 / x,
     "square": lambda x: x * x,
     "pow": _power,
-    "rsqrt": lambda x: 1 / ex.sqrt(x),
-    **{name: getattr(ex, name) for name in "exp log log1p sqrt sin cos erf sign detach".split()},
-    "abs absolute": ex.absolute,
-    "sigmoid": ex.sigmoid,
-    "tanh": ex.tanh,
+    "rsqrt": lambda x: 1 / op.sqrt(x),
+    **{name: getattr(op, name) for name in "exp log log1p sqrt sin cos erf sign detach".split()},
+    "abs absolute": op.absolute,
+    "sigmoid": op.sigmoid,
+    "tanh": op.tanh,
     "clone contiguous": lambda x: x,
     "gt": lambda a, b: a > b,
     "ge": lambda a, b: a >= b,
@@ -87,22 +86,23 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "relu": _activation(lambda x: where(x <= 0, 0, x)),
     "relu6": _activation(lambda x: _hardtanh(x, 0, 6)),
     "hardtanh": _hardtanh,
-    "leaky_relu": lambda x, negative_slope=0.01, inplace=False: where(x > 0, x, x * negative_slope),
+    "leaky_relu": lambda x, negative_slope=0.01, inplace=False: x * where(x > 0, 1, negative_slope),
     "elu": _elu,
     "selu": _activation(lambda x: _elu(x, 1.6732632423543772) * 1.0507009873554805),
     "gelu": _gelu,
-    "silu": _activation(lambda x: x * ex.sigmoid(x)),
-    "mish": _activation(lambda x: x * ex.tanh(ex.softplus(x))),
-    "softsign": lambda x: x / (1 + ex.absolute(x)),
-    "log_sigmoid": lambda x: -ex.softplus(-x),
+    "silu": _activation(lambda x: x * op.sigmoid(x)),
+    "mish": _activation(lambda x: x * op.tanh(op.softplus(x))),
+    "softsign": lambda x: x / (1 + op.absolute(x)),
+    "log_sigmoid": lambda x: -op.softplus(-x),
     "softplus": lambda x, beta=None, threshold=20: (
-        where(x > threshold, x, ex.softplus(x))
+        where(x > threshold, x, op.softplus(x))
         if beta is None
-        else where(x * beta > threshold, x, ex.softplus(x * beta) / beta)
+        else where(x * beta > threshold, x, op.softplus(x * beta) / beta)
     ),
 }
 _POINTWISE = {name: rule for names, rule in _BY_NAMES.items() for name in names.split()}
 _VIEWS = ("reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "getitem")
+_CASTS = ("to", "type_as", "float", "double", "half", "bfloat16")
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda x, total, dim=None, keepdim=False: (total(x), dim),
     "mean": lambda x, total, dim=None, keepdim=False: (
@@ -119,7 +119,7 @@ def _norm(x: Expr, total: Callable[[Expr], Expr], order: Any) -> Expr:
     if order not in (1, 2, "fro", None):
         raise NotFused("a norm of that order")
     is_one_number = total(x) is x  # whose square could leave the range
-    return total(ex.absolute(x)) if order == 1 or is_one_number else ex.root(total(x * x))
+    return total(op.absolute(x)) if order == 1 or is_one_number else op.root(total(x * x))
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -137,22 +137,52 @@ def _outgrows_its_inputs(term: Term) -> bool:
     return math.prod(term.shape) > max(math.prod(each.shape) for each in inputs)
 
 
-class Lowering:
-    """`leaves` are the one-sided terms that the kernel reads, with any shape to expand to."""
+def _only_relabels(term: Term, may_narrow: bool) -> bool:
+    """Whether `term` has the numbers of its first argument, in the same order."""
+    first = term.args[0] if term.args else None
+    if type(first) is not Term or type(first.dtype) is tuple or first.shape is None:
+        return False
+    if term.name in _CASTS and first.dtype in FLOATS and term.dtype in FLOATS:
+        return may_narrow or torch.promote_types(first.dtype, term.dtype) == term.dtype
+    if term.name in _VIEWS and math.prod(first.shape) == math.prod(term.shape):
+        return term.name != "getitem" or _only_slices(term.args[1])
+    return term.function is retyped
 
-    def __init__(self) -> None:
-        self.leaves: dict[tuple[Term, Shape | None], int] = {}
+
+class Leaf(NamedTuple):
+    """A one-sided term that the kernel reads."""
+
+    term: Term
+    shape: Shape | None  # as the kernel sees it
+    is_expanded: bool  # whether torch must first broadcast it to that shape
+
+    def is_input(self) -> bool:
+        """Whether the kernel can take one of the trace's inputs as it is."""
+        term = self.term
+        is_readable = term.dtype is float or (term.dtype in FLOATS and (term.side or term.shape))
+        return term.function is None and bool(is_readable) and not self.is_expanded
+
+
+class Lowering:
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.leaves: dict[Leaf, int] = {}
+        self.inputs: list[Input] = []  # the layout of each leaf
         self._found: dict[Term, Expr] = {}
 
-    def __call__(self, term: Term) -> Expr:
+    def read(self, term: Term, flat: bool = False) -> Expr:
+        """If `flat`, it is a result: it may have any shape, and is rounded when it is stored."""
+        while flat and _only_relabels(term, may_narrow=True):
+            term = term.args[0]
         if not is_one_sided(term):
             return self._inside(term)
         if term.side == EDGE and _outgrows_its_inputs(term):  # better not stored, if possible
-            before = dict(self.leaves), dict(self._found)
+            leaves, found = dict(self.leaves), dict(self._found)
             try:
                 return self._inside(term)
             except NotFused:
-                self.leaves, self._found = before
+                self.leaves, self._found = leaves, found
+                del self.inputs[len(leaves) :]
         return self._leaf(term, term.shape)
 
     def _inside(self, term: Term) -> Expr:
@@ -165,40 +195,41 @@ class Lowering:
                 raise NotFused(f"{term.name}, with those arguments,") from None
         return self._found[term]
 
-    def root(self, term: Term) -> Expr:
-        """A result may have any shape that has the same numbers in the same order."""
-        while not is_one_sided(term) and term.name in _VIEWS[:-1]:
+    def _leaf(self, term: Term, shape: Shape | None) -> Expr:
+        is_expanded = shape != term.shape
+        while not is_expanded and _only_relabels(term, may_narrow=False):
             term = term.args[0]
-        return self(term)
-
-    def _leaf(self, term: Term, shape: Any) -> Expr:
-        size = () if shape is None else squeezed(shape)
-        if shape is not None and term.dtype not in (*FLOATS, torch.bool):
+        if shape is None:
+            layout = Input(program.NUMBER, (), self.dtype)
+        elif term.dtype not in (*FLOATS, torch.bool):
             raise NotFused(f"arithmetic on {term.dtype}")
-        if len(size) > 2 or math.prod(size) > MAX_WIDTH:
-            raise NotFused(f"a row of shape {list(shape)}")
-        position = self.leaves.setdefault(
-            (term, None if shape == term.shape else shape), len(self.leaves)
-        )
-        return ex.operand(position, size)
+        elif 0 in shape:
+            raise NotFused("an empty row")
+        else:
+            dtype = term.dtype if term.dtype in FLOATS else self.dtype
+            layout = Input(_SIDES[term.side], shape if is_expanded else term.shape, dtype)
+        leaf = Leaf(term, shape, is_expanded)
+        if leaf not in self.leaves:
+            self.leaves[leaf] = len(self.inputs)
+            self.inputs.append(layout)
+        return ex.operand(self.leaves[leaf], squeezed(shape or ()))
 
     def _broadcast(self, term: Term, shape: Shape) -> Expr:
         if term.shape is None:
-            return ex.spread(self(term), squeezed(shape))
+            return ex.spread(self.read(term), squeezed(shape))
         aligned = (*[1] * len(shape), *term.shape)[len(term.shape) :]
         kept = [own for own, size in zip(aligned, shape, strict=True) if size != 1]
-        if squeezed(tuple(kept)) == tuple(kept[: len(squeezed(aligned))]) and len(kept) < 3:
-            return ex.spread(self(term), squeezed(shape))
+        if squeezed(tuple(kept)) == tuple(kept[: len(squeezed(aligned))]):
+            return ex.spread(self.read(term), squeezed(shape))
         if is_one_sided(term):
             return self._leaf(term, shape)
         raise NotFused(f"broadcasting {list(term.shape)} to {list(shape)}")
 
     def _lower(self, term: Term) -> Expr:
         name, first = term.name, term.args[0] if term.args else None
-        if name in _VIEWS and type(first) is Term and type(first.dtype) is not tuple:
-            is_same = squeezed(first.shape) == squeezed(term.shape)
-            if is_same and (name != "getitem" or _only_slices(term.args[1])):
-                return self(first)
+        if _only_relabels(term, may_narrow=False):
+            if squeezed(term.args[0].shape) == squeezed(term.shape):
+                return self.read(term.args[0])
         elif name in _REDUCTIONS and len(term.operands()) == 1 and type(first) is Term:
             return self._reduce(term, first)
         elif name == "where" or name in _POINTWISE:
@@ -211,11 +242,11 @@ class Lowering:
 
     def _reduce(self, term: Term, x: Term) -> Expr:
         def total(value: Expr) -> Expr:
-            while len(value.shape) > len(squeezed(term.shape)):
-                value = ex.sum_last(value)
-            return value
+            return ex.sum_to(value, value.shape[: len(squeezed(term.shape))])
 
-        value, dim = _REDUCTIONS[term.name](self(x), total, *term.args[1:], **dict(term.kwargs))
+        value, dim = _REDUCTIONS[term.name](
+            self.read(x), total, *term.args[1:], **dict(term.kwargs)
+        )
         axes = {axis % (len(x.shape) + 1) - 1 for axis in (dim if type(dim) is tuple else [dim])}
         is_matrix_norm = term.name == "linalg_norm" and len(axes) > 1
         if is_matrix_norm or any(

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from torch.nn import Module
 
 from graphnn.ops.sites.layouts import each
+from graphnn.runtime.modes import is_tracing
 from graphnn.runtime.recomputation import is_saving_by_hooks
 
 TRIES = 2  # the first may only have initialised a lazy module
@@ -31,7 +32,7 @@ _REFUSALS: "WeakKeyDictionary[Any, dict[Any, _Refusal]]" = WeakKeyDictionary()
 def recalled(message: Any, operands: tuple[Any, ...]) -> str:
     """Why this call need not be traced, or nothing if it should be tried."""
     known = _REFUSALS.get(_owner(message)) if _REFUSALS else None
-    if not known or is_saving_by_hooks():
+    if not known or is_saving_by_hooks() or is_tracing():
         return ""
     refusal = known.get(_circumstances(message, operands))
     if refusal is None or refusal.calls % CALLS_PER_ROUND < TRIES:
@@ -41,13 +42,15 @@ def recalled(message: Any, operands: tuple[Any, ...]) -> str:
 
 
 def remember(message: Any, operands: tuple[Any, ...], why: str) -> None:
+    if is_tracing():  # that happens once, and its sizes may be symbols
+        return
     known = _REFUSALS.setdefault(_owner(message), {})
     known.setdefault(_circumstances(message, operands), _Refusal(why)).calls += 1
 
 
 def forget(message: Any, operands: tuple[Any, ...]) -> None:
     """For a call that was traced after all, or that was the caller's error."""
-    if _REFUSALS and (known := _REFUSALS.get(_owner(message))):
+    if _REFUSALS and not is_tracing() and (known := _REFUSALS.get(_owner(message))):
         known.pop(_circumstances(message, operands), None)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from graphnn.ops.tracing.independence import require_independence
-from graphnn.ops.tracing.terms import RANDOM, NotTraced, Term, call, name_of, terms_in
+from graphnn.ops.tracing.terms import RANDOM, NotTraced, Term, call, name_of, plain_torch, terms_in
 
 ROW_COUNTS = (1, 7)  # two, so that an axis of fixed length cannot pass for that of the edges
 DROPOUTS = ("dropout", "alpha_dropout")
@@ -48,21 +48,24 @@ def item_of(several: Term, at: int) -> Term:
 
 
 @lru_cache(maxsize=1 << 16)
-def input_at(position: int, side: int, shape: Any, dtype: Any, default: torch.dtype) -> Term:
-    """torch's `default` type is in the key, because the types of later terms can depend on it."""
-    return Term(side, shape, dtype, position)
+def input_at(position: int, side: int, shape: Any, dtype: Any, setting: Any, device: Any) -> Term:
+    """torch's `setting` is in the key, because the types of later terms depend on it."""
+    term = Term(side, shape, dtype, position)
+    term.device = device
+    return term
 
 
 def _layout(function: Any, args: Any, kwargs: Any, rows: int | None) -> tuple[Any, Any]:
     """The shape of a row and the type that the call gives, or a tuple of each."""
     name = name_of(function)
-    with torch.no_grad():
+    device = torch.device(next(terms_in((args, kwargs))).device)
+    with plain_torch(), torch.no_grad():
         result = call(function, args, kwargs, lambda operand: _blank(operand, rows))
     is_several = isinstance(result, tuple | list)
     if is_several and type(result) not in (tuple, list):
         raise NotTraced(f"{name} returns indices as well; amax and amin do not")
     outs = result if is_several else [result]
-    if not all(isinstance(out, Tensor) and out.is_cpu and out.numel() for out in outs):
+    if not all(isinstance(out, Tensor) and out.device == device and out.numel() for out in outs):
         raise NotTraced(f"{name} gives no numbers, or moves them to another device")
     if rows and any(out.shape[:1] != (rows,) for out in outs):
         raise NotTraced(f"{name} mixes the edges")
@@ -76,4 +79,4 @@ def _blank(term: Term, rows: int | None) -> Any:
     if term.shape is None:
         return term.dtype(1)
     shape: Any = (rows, *term.shape) if term.side else term.shape
-    return torch.zeros(shape, dtype=term.dtype, device="cpu")
+    return torch.zeros(shape, dtype=term.dtype, device=term.device)

@@ -27,7 +27,7 @@ def with_split_layers(term: Term) -> Term:
     args, kwargs = replaced((term.args, term.kwargs), with_split_layers)
     if term.function is linear and not kwargs and not any(x.side for x in args[1:] if x):
         if len(args[1].shape) == 2:
-            return _split(*args)
+            return _in_type(_split(*args), term.dtype)
     if (args, kwargs) == (term.args, term.kwargs):
         return term
     return (
@@ -35,6 +35,16 @@ def with_split_layers(term: Term) -> Term:
         if term.function is operator.getitem
         else term_of(term.function, args, kwargs)
     )
+
+
+def retyped(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """`x.to(dtype)`, where a kernel may leave out the rounding."""
+    return x.to(dtype)
+
+
+def _in_type(x: Term, dtype: torch.dtype) -> Term:
+    """Under autocast, a product with one column is not cast as the whole layer would be."""
+    return x if x.dtype == dtype else Term(x.side, x.shape, dtype, -1, retyped, (x, dtype))
 
 
 def _parts(x: Term) -> tuple[Term, ...]:

@@ -1,9 +1,11 @@
 """A traced message: torch calls on inputs. Equal calls are one object, and so a key."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from graphnn.ops.nodes.projection import project
 
@@ -15,6 +17,17 @@ class NotTraced(BaseException):
     """The message must run as written. A message's own `except Exception` must not catch this."""
 
 
+class NotFused(Exception):
+    """Names the operation that no kernel has."""
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """For work on blank tensors, which no tracer, transform or mode of the caller's should see."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
+        yield
+
+
 class Term:
     """An input, or a call. `side` says whose rows it depends on; with none, it has no rows.
 
@@ -22,15 +35,21 @@ class Term:
     tuple of shapes and of types.
     """
 
-    __slots__ = ("args", "dtype", "function", "kwargs", "name", "position", "shape", "side")
-
     def __init__(
-        self, side: int, shape: Any, dtype: Any, position: int = -1,
-        function: Any = None, args: tuple[Any, ...] = (), kwargs: tuple[Any, ...] = (),
-    ) -> None:  # fmt: skip
+        self,
+        side: int,
+        shape: Any,
+        dtype: Any,
+        position: int = -1,
+        function: Any = None,
+        args: tuple[Any, ...] = (),
+        kwargs: tuple[Any, ...] = (),
+    ) -> None:
         self.side, self.shape, self.dtype, self.position = side, shape, dtype, position
         self.function, self.args, self.kwargs = function, args, kwargs
         self.name = "input" if function is None else name_of(function)
+        # Where to try it on blank tensors. Autocast has other rules for each kind of device.
+        self.device: Any = next((each.device for each in self.operands()), "cpu")
 
     def operands(self) -> list["Term"]:
         return list(terms_in((self.args, self.kwargs)))

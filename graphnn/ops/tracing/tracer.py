@@ -7,16 +7,19 @@ that it captures become inputs, and are not part of the trace.
 import math
 import operator
 import sys
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.overrides import TorchFunctionMode
 
 from graphnn.ops.pointwise import is_pointwise, writes_in_place
 from graphnn.ops.tracing.rowwise import DROPOUTS, draws, input_at, item_of, term_of
 from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotTraced, Slice, Term, name_of
-from graphnn.runtime.modes import has_memory
+from graphnn.runtime.modes import has_memory, is_tracing, is_transforming, setting
 
 _NOTHING = torch.empty(0, device="meta")
 
@@ -65,7 +68,8 @@ class Trace(TorchFunctionMode):
 
     def __init__(self, num_edges: int, device: torch.device) -> None:
         self.num_edges, self.device, self.has_grad = num_edges, device, torch.is_grad_enabled()
-        self.default_dtype = torch.get_default_dtype()
+        self.setting = setting(device)
+        self.blank_device = "cpu" if self.setting[1] is None else device
         self.inputs: list[Any] = []
         self.made: list[StandIn] = []
         self.result: Any = None
@@ -88,14 +92,16 @@ class Trace(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kind = _KINDS.get(function) or _KINDS.setdefault(function, _Kind(function))
+        kind = _kind_of(function)
         rank = _rank(args) if not kwargs else _rank((*args, *kwargs.values()))
         if not rank:
-            if kind.has_effect or (kwargs and (kwargs.get("inplace") or "out" in kwargs)):
+            if has_effect(function, kwargs):
                 raise NotTraced(f"{kind.name} changes a tensor or draws random numbers")
             return function(*args, **(kwargs or {}))
         if self.has_grad != torch.is_grad_enabled():
             raise NotTraced("it has a custom autograd function or changes the gradient mode")
+        if self.setting != setting(self.device):
+            raise NotTraced("it switches autocast")
         target = args[0] if kind.is_in_place else None
         if kwargs or not kind.is_plain:
             function, args, kwargs, target = self._normalised(
@@ -146,8 +152,12 @@ class Trace(TorchFunctionMode):
         if name in ("view", "reshape", "expand", "view_as", "reshape_as") and not kwargs:
             sizes = args[1].shape if name.endswith("_as") else args[1:]
             first, *row = sizes[0] if isinstance(sizes[0], tuple | list) else sizes
-            if first not in (-1, self.num_edges) or type(x) is not StandIn:
+            if (
+                not (self._is_num_edges(first) or (type(first) is int and first == -1))
+                or type(x) is not StandIn
+            ):
                 raise NotTraced(f"{name} moves the axis of the edges")
+            row = [*map(int, row)]
             if name == "expand":
                 return function, (x, (-1, *row)), {}, None
             row = [math.prod(x.term.shape) // -math.prod(row) if n == -1 else n for n in row]
@@ -160,6 +170,8 @@ class Trace(TorchFunctionMode):
             if x.owner is not self:
                 raise NotTraced("it uses a value from another message")
             return x.term
+        if found is torch.SymInt or found is torch.SymFloat:
+            return self._term(as_constant(x), rank, kind)
         if found is float or (found is int and kind.takes_numbers):
             return (
                 x
@@ -167,9 +179,9 @@ class Trace(TorchFunctionMode):
                 else self._input(x, 0, None, found)
             )
         if isinstance(x, Tensor):
-            if not has_memory(x) or (x.device != self.device and x.dim()):
+            if _is_special(x) or (x.device != self.device and x.dim()):
                 raise NotTraced(f"{kind.name} takes a special tensor, or one on another device")
-            if kind.broadcasts and x.dim() >= rank and x.shape[0] == self.num_edges:
+            if kind.broadcasts and x.dim() >= rank and self._is_num_edges(x.shape[0]):
                 return self._input(x, EDGE, x.shape[1:], x.dtype)
             return self._input(x, 0, x.shape, x.dtype)
         if found in (tuple, list, torch.Size):
@@ -183,10 +195,16 @@ class Trace(TorchFunctionMode):
             raise NotTraced("it indexes with a truth value")
         return x
 
+    def _is_num_edges(self, size: Any) -> bool:
+        """A size that is a symbol counts only if it must be that one."""
+        if type(size) is int and type(self.num_edges) is int:
+            return size == self.num_edges
+        return torch.fx.experimental.symbolic_shapes.statically_known_true(size == self.num_edges)
+
     def _input(self, value: Any, side: int, shape: Any, dtype: Any) -> Term:
         self.inputs.append(value)
-        row = None if shape is None else (*shape,)
-        return input_at(len(self.inputs) - 1, side, row, dtype, self.default_dtype)
+        row = None if shape is None else (*map(int, shape),)
+        return input_at(len(self.inputs) - 1, side, row, dtype, self.setting, self.blank_device)
 
     def _stand_in(self, term: Term, is_aliased: bool) -> StandIn:
         # It requires a gradient so that a custom autograd function cannot pass it on unseen.
@@ -200,7 +218,7 @@ class Trace(TorchFunctionMode):
             return None
         if isinstance(x, tuple):
             return tuple([self._operand(item, side) for item in x])
-        if not has_memory(x):
+        if _is_special(x):
             raise NotTraced("an operand is a special kind of tensor")
         return self._stand_in(self._input(x, side, x.shape[1:], x.dtype), side == EDGE)
 
@@ -240,7 +258,28 @@ class _Kind:
         self.is_plain = self.takes_numbers and self.name not in DROPOUTS
 
 
-_KINDS: dict[Any, _Kind] = {}
+_kind_of = cache(_Kind)
+
+
+def has_effect(function: Any, kwargs: dict[str, Any] | None) -> bool:
+    """Whether the call changes a tensor or draws random numbers."""
+    is_asked = kwargs and (kwargs.get("inplace") or "out" in kwargs)
+    return _kind_of(function).has_effect or bool(is_asked)
+
+
+def as_constant(x: Any) -> Any:
+    """A symbol's present value. A compiled call with another is then compiled again."""
+    is_symbol = isinstance(x, torch.SymInt | torch.SymFloat)
+    return torch.fx.experimental.symbolic_shapes.guard_scalar(x) if is_symbol else x
+
+
+def _is_special(x: Tensor) -> bool:
+    """Whether `x` may act unlike a plain tensor. Those of tracers and transforms do not."""
+    if has_memory(x):
+        return False
+    is_ours = isinstance(x, StandIn) or x.layout != torch.strided
+    is_traced = is_tracing() and isinstance(x, FakeTensor | FunctionalTensor)
+    return is_ours or not (is_traced or (is_transforming() and type(x) is Tensor))
 
 
 def _rank(values: Any) -> int:

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.kernels.devices import VERSIONS, version
-from graphnn.kernels.edge_dot.op import edge_dot
-from graphnn.kernels.gather.op import gather_sum
 from graphnn.runtime.modes import has_memory, is_plain_eager
 
 _TYPES = (torch.float32, torch.float64)
@@ -33,15 +31,18 @@ def sparse_linear(graph: Graph, x: Tensor, weight: Tensor, bias: Tensor | None) 
     """out[b, i] = bias[i] + sum over e = (j, i) of weight[e] * x[b, j]"""
     if suits_kernels(graph, x, weight, bias):
         return _Linear.apply(graph, x, weight, bias)
-    out = gather_sum(graph, x.T, weight.unsqueeze(1), None, None, None, None, None).T
+    sources, targets = graph.edge_index
+    terms = x.index_select(1, sources) * weight
+    out = terms.new_zeros(len(x), graph.num_dst).index_add(1, targets, terms)
     return out if bias is None else out + bias
 
 
 def _outer(graph: Graph, x: Tensor, y: Tensor) -> Tensor:
     """out[e] = sum over b of x[b, j] * y[b, i], for each edge e = (j, i)"""
-    if suits_kernels(graph, x, y) and not torch.is_grad_enabled():
-        return version("cpu_only.panels", x).correlate(graph.csr(), x.contiguous(), y.contiguous())
-    return edge_dot(graph, x.T.unsqueeze(1), y.T.unsqueeze(1), None, None, None, None).squeeze(1)
+    if suits_kernels(graph, x, y):
+        return _Outer.apply(graph, x, y)
+    sources, targets = graph.edge_index
+    return (x.index_select(1, sources) * y.index_select(1, targets)).sum(0)
 
 
 class _Linear(torch.autograd.Function):
@@ -60,4 +61,21 @@ class _Linear(torch.autograd.Function):
             sparse_linear(ctx.graph.reversed(), grad, weight, None) if needed[1] else None,
             _outer(ctx.graph, x, grad) if needed[2] else None,
             grad.sum(0) if needed[3] else None,
+        )
+
+
+class _Outer(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, graph: Graph, x: Tensor, y: Tensor) -> Tensor:
+        ctx.graph = graph
+        ctx.save_for_backward(x, y)
+        return version("cpu_only.panels", x).correlate(graph.csr(), x.contiguous(), y.contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        (x, y), needed = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            None,
+            sparse_linear(ctx.graph.reversed(), y, grad, None) if needed[1] else None,
+            sparse_linear(ctx.graph, x, grad, None) if needed[2] else None,
         )

@@ -1,1 +1,0 @@
-"""Scores, softmax and weighted sum in one pass over the edges."""

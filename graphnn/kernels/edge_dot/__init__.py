@@ -1,1 +1,0 @@
-"""One dot product per edge and head, between the rows at its two ends."""

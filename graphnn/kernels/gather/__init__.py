@@ -1,1 +1,0 @@
-"""Reduces the rows of the sources into each target: weighted sum, max and min."""

@@ -1,1 +1,0 @@
-"""Kernels written from an expression. Their derivatives are such kernels again."""

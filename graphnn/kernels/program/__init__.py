@@ -1,0 +1,1 @@
+"""The engine: programs of expressions, and the kernels that are generated from them."""

@@ -1,0 +1,75 @@
+"""The Numba back end."""
+
+from functools import cache, partial
+from typing import Any
+
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from graphnn.graph.csr import Segments
+from graphnn.kernels.program import cpu_writer
+from graphnn.kernels.program.cpu_tilings import Tiling, tilings
+from graphnn.kernels.program.passes import Pass
+from graphnn.kernels.program.text import as_text
+from graphnn.runtime.jit import Body, Kernel
+
+
+class _Recipe:
+    """All that a kernel is compiled from. Its text names the kernel on disk."""
+
+    def __init__(self, step: Pass, choices: tuple[Tiling, ...], dtype: torch.dtype) -> None:
+        self.step, self.choices, self.dtype = step, choices, dtype
+
+    def __repr__(self) -> str:
+        return as_text((self.step, self.choices, self.dtype))
+
+
+_recipe = cache(_Recipe)
+
+
+@partial(Kernel, is_private=True)
+def _generated(recipe: _Recipe) -> Body:
+    number = ir.DoubleType() if recipe.dtype == torch.float64 else ir.FloatType()
+    num_fields, num_axes = len(cpu_writer.Segments._fields), len(recipe.choices[0])
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        task, (choice, *given) = values[0], cgutils.unpack_tuple(builder, values[1])
+        elements = [getattr(kind, "dtype", None) for kind in signature.args[1].types[1:]]
+        segments = cpu_writer.Segments(*given[:num_fields])
+        sizes = given[num_fields : num_fields + num_axes]
+        arguments = [*map(cpu_writer.Argument, given, elements)][num_fields + num_axes :]
+        for at, tiling in enumerate(recipe.choices):
+            with builder.if_then(builder.icmp_signed("==", choice, choice.type(at))):
+                writer = cpu_writer.CpuWriter(
+                    builder, recipe.step, tiling, number, sizes, arguments
+                )
+                writer.write_task(segments, task)
+        return context.get_dummy_value()
+
+    def body(typing_context: Any, task: Any, *arguments: Any) -> Any:
+        return types.none(types.int64, types.StarArgTuple(arguments)), emit
+
+    return intrinsic(body)
+
+
+class Launcher:
+    """Runs one pass at one set of sizes."""
+
+    is_possible = True
+
+    def __init__(self, step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> None:
+        choices, self._choice = tilings(step, sizes, dtype)
+        self._constants, self._sizes = (_recipe(step, tuple(choices), dtype),), sizes
+        self.needs_spare_rows = not all(tile.is_open for tile in choices[self._choice])
+
+    def num_tasks(self, segments: Segments) -> int:
+        return segments.num_tasks
+
+    def __call__(self, segments: Segments, arguments: list[Any]) -> None:
+        graph: Any = segments.tasks, *segments.arrays, segments.edge.shape[0], segments.num_slots
+        _generated(
+            self._constants, segments.num_tasks, self._choice, *graph, *self._sizes, *arguments
+        )

@@ -1,0 +1,99 @@
+"""How a CPU kernel covers rows of any size with a few shapes of tile."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from graphnn.kernels.program.expression import in_order
+from graphnn.kernels.program.operations import ELEMENTARY
+from graphnn.kernels.program.passes import Pass
+from graphnn.runtime.vectors import REGISTER_BYTES
+
+MAX_HEADS = 8  # that share the registers of a value per head, so that one exp serves them all
+MAX_REGISTERS = 16  # of one value
+MAX_OPERATIONS = 400  # over all the tiles in a kernel, which sets the time to compile it
+_ELEMENTARY_OPERATIONS = 20
+
+
+class Tile(NamedTuple):
+    """`parts` vectors of `lanes` numbers along an axis. Only the last may be partly used."""
+
+    lanes: int
+    parts: int
+    exactly: int = 0  # the numbers in it, if other axes follow
+    is_open: bool = True  # if not, each use of the axis is a loop, with its variables in memory
+    size: int = 0  # of the axis, where that is compiled in
+    heads: int = 1  # that lie side by side in one vector
+
+
+Tiling = tuple[Tile, ...]
+"""A tile for each axis."""
+
+
+def tilings(step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> tuple[list[Tiling], int]:
+    """The tilings to compile into one kernel, and the one for these sizes.
+
+    A kernel for flat rows has a tiling for every width. One with heads has only its own.
+    """
+    lanes = REGISTER_BYTES // dtype.itemsize
+    if len(sizes) != 1:
+        return [_with_heads(step, sizes, lanes)], 0
+    is_outer, most = bool(step.outer), _most_parts(step)
+    tiles = [Tile(lanes // 2, 1), *(Tile(lanes, parts) for parts in range(1, most + 1))]
+    tiles += [] if is_outer else [Tile(lanes, 1, is_open=False)]
+    tile = _last_tile(sizes[0], lanes, lanes // 2, most, is_outer)
+    return [(each,) for each in tiles], tiles.index(tile)
+
+
+def _most_parts(step: Pass) -> int:
+    parts = [x for x in in_order(step.roots()) if x.shape and x.op not in ("constant", "spread")]
+    operations = sum(_ELEMENTARY_OPERATIONS if x.op in ELEMENTARY else 1 for x in parts)
+    affordable = [n for n in range(1, 9) if operations * n * (n + 1) // 2 <= MAX_OPERATIONS]
+    return max([1 if step.outer else 4, *affordable])
+
+
+def _last_tile(size: int, lanes: int, least_lanes: int, most: int, is_outer: bool) -> Tile:
+    """For an axis that none follows. An outer one is covered in equal tiles, which may overlap."""
+    if size <= lanes:
+        return Tile(max(_power_of_two(size), least_lanes), 1)
+    vectors = -(-size // lanes)
+    if vectors > most and not is_outer:
+        return Tile(lanes, 1, is_open=False)
+    return Tile(lanes, -(-vectors // -(-vectors // most)))
+
+
+def _with_heads(step: Pass, sizes: tuple[int, ...], lanes: int) -> Tiling:
+    shapes = [shape for shape in step.shapes() if shape]
+    followed = {axis for shape in shapes for axis in shape[:-1]}
+    tiles = {
+        axis: _last_tile(sizes[axis], lanes, 4, MAX_REGISTERS, axis in step.outer)
+        for *_, axis in shapes
+        if axis not in followed
+    }
+    for axis in followed:
+        after = [shape[-1] for shape in shapes if shape[-2:-1] == (axis,)]
+        heads = 1
+        if followed.isdisjoint(after):
+            most = min(MAX_HEADS, MAX_REGISTERS // max(tiles[each].parts for each in after))
+            heads = max(n for n in range(1, most + 1) if sizes[axis] % n == 0)
+        is_open = axis in step.outer or heads == sizes[axis]
+        tiles[axis] = Tile(_power_of_two(heads), 1, heads, is_open)
+    for *before, axis in shapes:
+        if not all(tiles[each].is_open for each in before):
+            tiles[axis] = tiles[axis]._replace(parts=1, is_open=False)
+        elif before and axis not in followed and tiles[axis].is_open:
+            tiles[axis] = _fitted(tiles[axis], sizes[axis], tiles[before[-1]].exactly, lanes)
+    return tuple(tiles[axis] for axis in range(len(sizes)))
+
+
+def _fitted(tile: Tile, size: int, heads: int, lanes: int) -> Tile:
+    """The usual heads, a power of two wide, fill their vectors. Narrow ones share them."""
+    if size != _power_of_two(size):
+        return tile
+    together = math.gcd(heads, lanes // size) if size < lanes else 1
+    return tile._replace(lanes=min(size * together, lanes), size=size, heads=together)
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()

@@ -1,0 +1,352 @@
+"""Writes a pass as the LLVM code of a Numba kernel. A value is a list of vector registers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from graphnn.kernels.dropout.reference import random_bits
+from graphnn.kernels.program.cpu_tilings import Tile, Tiling
+from graphnn.kernels.program.expression import COMPARISONS, NO_EDGE, Expr, Shape
+from graphnn.kernels.program.passes import Pass
+from graphnn.kernels.program.program import EDGE, NUMBER, SHARED, SOURCE, TARGET, Variable
+from graphnn.kernels.program.writer import PER_TARGET, PER_TASK, Action, Writer
+from graphnn.runtime import simd, vectors
+from graphnn.runtime.simd_math import FUNCTIONS
+from graphnn.runtime.vectors import CACHE_LINE, I32, I64
+
+_AHEAD_NUMBERS, _LEAST_AHEAD, _MOST_AHEAD = 2048, 16, 64  # between a prefetch and its use
+
+
+class Argument(NamedTuple):
+    value: Any
+    element: Any  # Numba's type for what a pointer points to
+
+
+class Segments(NamedTuple):
+    """Pointers to the arrays of `graph.csr.Segments`, and two of its sizes."""
+
+    tasks: Any
+    offsets: Any
+    row: Any
+    slot: Any
+    neighbour: Any
+    edge: Any
+    num_edges: Any
+    num_slots: Any
+
+
+class _Place(NamedTuple):
+    """A tile, and the numbers of its axis that it holds now."""
+
+    tile: Tile
+    start: Any
+    count: Any
+
+
+class CpuWriter(Writer):
+    def __init__(
+        self,
+        builder: Any,
+        step: Pass,
+        tiling: Tiling,
+        number: Any,
+        sizes: Sequence[Any],
+        arguments: Sequence[Argument],
+    ) -> None:
+        super().__init__(step)
+        self.builder, self.tiling, self.number = builder, tiling, number
+        self.sizes = [
+            I64(t.size) if t.size else size for t, size in zip(tiling, sizes, strict=True)
+        ]
+        self.arguments = arguments
+        self.folds = (*step.variables, *step.grand_totals)
+        self.buffers = arguments[len(arguments) - len(self.folds) :]
+        self.registers: dict[Expr, list[Any]] = {}
+        self.rows: dict[str, Any] = {SHARED: I64(0)}
+        self.ahead: dict[str, Any] = {}
+
+    def write_task(self, segments: Segments, task: Any) -> None:
+        builder, step = self.builder, self.step
+        spare_row = builder.add(segments.num_slots, task)
+        self.homes = [spare_row] * len(step.variables) + [task] * len(step.grand_totals)
+        with ExitStack() as loops:
+            for axis, tile in enumerate(self.tiling):
+                if axis in step.outer:
+                    loops.enter_context(self._overlapping_tiles(axis))
+                elif tile.is_open:
+                    self.tiles[axis] = _Place(tile, I64(0), self.sizes[axis])
+            for x in (each.current for each in self.folds if self.is_open(each.current)):
+                self.registers[x] = self._new_registers(x)
+            self.prepare(self._per_edge(), PER_TASK)
+            self.run([self._assign(each, each.start) for each in step.grand_totals])
+            with vectors.loop(builder, *self._range(segments.tasks, task)) as segment, self.scope():
+                self._write_segment(segments, segment)
+            self.run([self._write_out(each, task) for each in step.grand_totals])
+
+    def _per_edge(self) -> list[Expr]:
+        return [*self.step.at_edges, *(each.step for each in self.folds)]
+
+    def _write_segment(self, segments: Segments, segment: Any) -> None:
+        builder, step = self.builder, self.step
+        outs = self.arguments[len(step.sides) :]
+        first, stop = self._range(segments.offsets, segment)
+        self.rows[TARGET] = self._read(segments.row, segment)
+        self.first_edge = partial(self._first_edge, segments, first, stop)
+        self.prepare(self._per_edge(), PER_TARGET)
+        self.run([self._assign(each, each.start) for each in step.variables])
+        with vectors.loop(builder, first, stop) as position:
+            ahead = self._least(
+                builder.add(position, I64(self._distance())),
+                builder.sub(segments.num_edges, I64(1)),
+            )
+            for side, ids in ((SOURCE, segments.neighbour), (EDGE, segments.edge)):
+                self.rows[side], self.ahead[side] = (
+                    self._read(ids, at) for at in (position, ahead)
+                )
+            stores = self._stores(step.at_edges, outs, self.rows[EDGE])
+            self.run([*stores, *(self._assign(each, each.step) for each in self.folds)])
+        slot = self._read(segments.slot, segment)
+        with builder.if_else(builder.icmp_signed("<", slot, I64(0)), likely=True) as (whole, piece):
+            with whole:
+                self.run(
+                    self._stores(step.at_targets, outs[len(step.at_edges) :], self.rows[TARGET])
+                )
+            with piece:
+                self.run([self._write_out(each, slot) for each in step.variables])
+
+    def _distance(self) -> int:
+        """Narrow rows go by quickly, so they must be asked for more edges ahead."""
+        numbers = 1
+        for tile in self.tiling:
+            numbers *= tile.lanes * tile.parts if tile.is_open else _AHEAD_NUMBERS
+        return min(max(_AHEAD_NUMBERS // numbers, _LEAST_AHEAD), _MOST_AHEAD)
+
+    def _first_edge(self, segments: Segments, first: Any, stop: Any) -> Any:
+        found = cgutils.alloca_once_value(self.builder, I64(NO_EDGE))
+        with self.builder.if_then(self.builder.icmp_signed("<", first, stop)):
+            self.builder.store(self._read(segments.edge, first), found)
+        return self.builder.load(found)
+
+    # Tiles
+
+    @contextmanager
+    def _overlapping_tiles(self, axis: int) -> Iterator[None]:
+        """The last tile is moved back to fit. Some numbers are then computed twice, alike."""
+        tile, size = self.tiling[axis], self.sizes[axis]
+        count = (
+            I64(tile.exactly) if tile.exactly else self._least(size, I64(tile.lanes * tile.parts))
+        )
+        with vectors.loop(self.builder, I64(0), size, count) as start:
+            start = self._least(start, self.builder.sub(size, count))
+            self.tiles[axis] = _Place(tile, start, count)
+            yield
+
+    @contextmanager
+    def loop(self, axis: int) -> Iterator[None]:
+        tile, size = self.tiling[axis], self.sizes[axis]
+        span = I64(tile.exactly or tile.lanes)
+        with vectors.loop(self.builder, I64(0), size, span) as start:
+            self.tiles[axis] = _Place(tile, start, self._least(span, self.builder.sub(size, start)))
+            yield
+
+    def _layout(self, shape: Shape) -> list[tuple[Any, Any]]:
+        """For each register, its offset within a row, and how many lanes it uses if not all."""
+        builder, found = self.builder, [(I64(0), None)]
+        for axis in shape:
+            tile, start, count = self.tiles[axis]
+            if axis != shape[-1]:
+                steps = [(head, None) for head in range(0, tile.exactly, self._together(shape))]
+            elif tile.size:
+                steps = [(part * tile.lanes, None) for part in range(tile.parts)]
+            else:
+                last = (tile.parts - 1) * tile.lanes
+                used = I64(tile.exactly) if tile.exactly else builder.sub(count, I64(last))
+                steps = [(at, None) for at in range(0, last, tile.lanes)]
+                steps.append((last, None if tile.exactly == tile.lanes else used))
+            firsts = [builder.add(builder.mul(at, self.sizes[axis]), start) for at, _ in found]
+            found = [(builder.add(at, I64(step)), used) for at in firsts for step, used in steps]
+        return found
+
+    def _together(self, shape: Shape) -> int:
+        return self.tiling[shape[-1]].heads
+
+    def _type(self, x: Expr) -> Any:
+        lanes = self.tiling[x.shape[-1]].lanes if x.shape else 1
+        return ir.VectorType(I32 if x.is_id else self.number, lanes)
+
+    def _new_registers(self, x: Expr) -> list[Any]:
+        return [cgutils.alloca_once(self.builder, self._type(x)) for _ in self._layout(x.shape)]
+
+    # Memory
+
+    def _read(self, array: Any, at: Any) -> Any:
+        return self.builder.sext(self.builder.load(self.builder.gep(array, [at])), I64)
+
+    def _range(self, bounds: Any, at: Any) -> tuple[Any, Any]:
+        return self._read(bounds, at), self._read(bounds, self.builder.add(at, I64(1)))
+
+    def _least(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
+
+    def _row_start(self, row: Any, shape: Shape) -> Any:
+        size = I64(1)
+        for axis in shape:
+            size = self.builder.mul(size, self.sizes[axis])
+        return self.builder.mul(row, size)
+
+    def _addresses(self, tensor: Argument, row: Any, shape: Shape) -> list[tuple[Any, Any]]:
+        first = self.builder.gep(tensor.value, [self._row_start(row, shape)])
+        return [(self.builder.gep(first, [offset]), used) for offset, used in self._layout(shape)]
+
+    def _load(self, x: Expr, tensor: Argument, row: Any) -> list[Any]:
+        builder, lanes = self.builder, self._type(x).count
+        places = self._addresses(tensor, row, x.shape)
+        stored = [vectors.load(builder, address, lanes, used) for address, used in places]
+        widened = [simd.widen(builder, each, tensor.element) for each in stored]
+        return [vectors.converted(builder, each, self._type(x).element) for each in widened]
+
+    def _prefetch(self, x: Expr, tensor: Argument, row: Any) -> None:
+        builder, lanes = self.builder, self._type(x).count
+        places = self._addresses(tensor, row, x.shape)
+        per_line = max(CACHE_LINE * 8 // (lanes * tensor.element.bitwidth), 1)
+        for address, _ in places[::per_line]:
+            vectors.prefetch(builder, address)
+        address, used = places[-1]
+        if used is not None and self.tiling[x.shape[-1]].is_open:  # a row may end in another line
+            vectors.prefetch(builder, builder.gep(address, [builder.sub(used, I64(1))]))
+
+    def _store(self, x: Expr, tensor: Argument, row: Any, value: list[Any]) -> None:
+        builder, places = self.builder, self._addresses(tensor, row, x.shape)
+        number = ir.DoubleType() if tensor.element.bitwidth == 64 else ir.FloatType()
+        for each, place in zip(value, places, strict=True):
+            each = each if x.is_id else vectors.converted(builder, each, number)
+            vectors.store(builder, simd.narrow(builder, each, tensor.element), *place)
+
+    def _stores(self, values: Sequence[Expr], outs: Sequence[Argument], row: Any) -> list[Action]:
+        return [
+            (x, partial(self._store, x, out, row)) for x, out in zip(values, outs, strict=False)
+        ]
+
+    def _write_out(self, fold: Variable, row: Any) -> Action:
+        x = fold.current
+        return x, partial(self._store, x, self.buffers[x.detail], row)
+
+    def _assign(self, fold: Variable, value: Expr) -> Action:
+        x = fold.current
+        if x not in self.registers:
+            return value, self._write_out(fold, self.homes[x.detail])[1]
+        return value, partial(self._set, self.registers[x])
+
+    def _set(self, registers: list[Any], value: list[Any]) -> None:
+        for each, register in zip(value, registers, strict=True):
+            self.builder.store(each, register)
+
+    # Operations
+
+    def compute(self, x: Expr, *operands: Any) -> list[Any]:
+        if not operands:
+            return self._leaf(x)
+        if x.op == "spread":
+            return self._spread(x, operands[0])
+        if x.op == "sum":
+            return self._sum_lanes(x, self._used_lanes(x.operands[0], operands[0]))
+        return [self._pointwise(x, *registers) for registers in zip(*operands, strict=True)]
+
+    def _leaf(self, x: Expr) -> list[Any]:
+        builder = self.builder
+        if x.op == "constant":
+            return [self._type(x)(x.detail)] * len(self._layout(x.shape))
+        if x.op in ("edge", "first_edge"):
+            edge = self.rows[EDGE] if x.op == "edge" else self.first_edge()
+            return [vectors.splat(builder, builder.trunc(edge, I32), 1)]
+        if x.op == "variable" and x in self.registers:
+            return [builder.load(each) for each in self.registers[x]]
+        if x.op == "variable":
+            return self._load(x, self.buffers[x.detail], self.homes[x.detail])
+        argument, side = self.arguments[x.detail], self.step.sides[x.detail]
+        if x.op == "random":
+            return self._random(x, argument.value)
+        if side == NUMBER:
+            return [vectors.splat(builder, builder.fptrunc(argument.value, self.number), 1)]
+        if side in self.ahead:
+            self._prefetch(x, argument, self.ahead[side])
+        return self._load(x, argument, self.rows[side])
+
+    def _random(self, x: Expr, seed: Any) -> list[Any]:
+        builder, kind = self.builder, self._type(x)
+
+        def words(scalar: Any) -> vectors.Words:
+            return vectors.Words(
+                builder, vectors.splat(builder, builder.trunc(scalar, I32), kind.count)
+            )
+
+        keys = [words(self._read(seed, I64(at))) for at in range(2)]
+        first = words(self._row_start(self.rows[EDGE], x.shape))
+        first += vectors.Words(builder, vectors.counting(kind.count))
+        found = [random_bits(first + words(offset), *keys) for offset, _ in self._layout(x.shape)]
+        return [builder.sitofp(bits.vector, kind) for bits in found]
+
+    def _pointwise(self, x: Expr, *operands: Any) -> Any:
+        builder, kind = self.builder, self._type(x)
+        if x.op in COMPARISONS:
+            compare = builder.icmp_signed if x.operands[0].is_id else builder.fcmp_ordered
+            return builder.select(compare(COMPARISONS[x.op], *operands), kind(1.0), kind(0.0))
+        if x.op == "where":
+            condition, yes, no = operands
+            return builder.select(
+                builder.fcmp_ordered(">", condition, condition.type(0.0)), yes, no
+            )
+        if x.op in FUNCTIONS:
+            return FUNCTIONS[x.op](builder, *operands, 64 if self.number == ir.DoubleType() else 32)
+        # A product may fuse with a sum, but not with a difference, which must be 0 between equals.
+        flags = simd.FUSE if x.op in ("add", "mul") else ()
+        return getattr(builder, f"f{x.op}")(*operands, flags=flags)
+
+    def _spread(self, x: Expr, value: list[Any]) -> list[Any]:
+        tile = self.tiling[x.shape[-1]]
+        heads = self.tiling[x.shape[-2]].exactly if len(x.shape) > 1 else 1
+        width, found = tile.lanes // tile.heads, []
+        for each, first in product(value, range(0, heads, tile.heads)):
+            lanes = [first + lane // width for lane in range(tile.lanes)]
+            found += [vectors.shuffled(self.builder, each, lanes)] * tile.parts
+        return found
+
+    def _used_lanes(self, x: Expr, value: list[Any]) -> list[Any]:
+        """`value`, with zeros past the end of its row."""
+        builder, kind = self.builder, self._type(x)
+        return [
+            each
+            if used is None
+            else builder.select(vectors.first_lanes(builder, used, kind.count), each, kind(0.0))
+            for each, (_, used) in zip(value, self._layout(x.shape), strict=True)
+        ]
+
+    def _sum_lanes(self, x: Expr, value: list[Any]) -> list[Any]:
+        tile = self.tiling[x.operands[0].shape[-1]]
+        totals = value[:: tile.parts]
+        for part in range(1, tile.parts):
+            pairs = zip(totals, value[part :: tile.parts], strict=True)
+            totals = [self.builder.fadd(*pair, flags=simd.FUSE) for pair in pairs]
+        count = self.tiling[x.shape[-1]].exactly // tile.heads if x.shape else 1
+        padding = [totals[0].type(0.0)] * (self._type(x).count // tile.heads - count)
+        groups = [totals[at : at + count] + padding for at in range(0, len(totals), count)]
+        return [vectors.lane_sums(self.builder, each, tile.lanes // tile.heads) for each in groups]
+
+    def sum_in_loop(self, x: Expr) -> list[Any]:
+        builder, (term,) = self.builder, x.operands
+        heads = 1
+        for axis in x.shape:
+            heads *= self.tiling[axis].exactly
+        totals = [cgutils.alloca_once_value(builder, self._type(term)(0.0)) for _ in range(heads)]
+
+        def add(value: list[Any]) -> None:
+            pairs = zip(map(builder.load, totals), self._used_lanes(term, value), strict=True)
+            self._set(totals, [builder.fadd(*pair) for pair in pairs])
+
+        self.run([(term, add)])
+        return self._sum_lanes(x, [builder.load(each) for each in totals])

@@ -1,0 +1,169 @@
+"""The routes of a user's message, which is traced at every call."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from graphnn.graph import Graph
+from graphnn.ops.reductions.several import Keep
+from graphnn.ops.routes import limits
+from graphnn.ops.routes.call import Call, Runner, Situation
+from graphnn.ops.routes.edgewise import Edgewise
+from graphnn.ops.tracing import chunks, launching, refusals
+from graphnn.ops.tracing.plans import Plan, plan_of
+from graphnn.ops.tracing.terms import (
+    DST,
+    RANDOM,
+    SRC,
+    NotTraced,
+    Term,
+    evaluate,
+    parts_of,
+    replaced,
+    terms_in,
+)
+from graphnn.ops.tracing.tracer import Trace
+from graphnn.runtime.modes import is_plain_eager
+
+
+class Traced(NamedTuple):
+    plan: Plan
+    inputs: list[Any]
+
+
+def offer(run: Callable[[Call, Traced], Any]) -> Callable[[Situation], Runner | str]:
+    """The table's entry for a route that needs the trace. The routes of one call share it."""
+
+    def runner(call: Call) -> Any:
+        if call.traced is None:
+            call.traced = _traced(call)
+        return call.traced if isinstance(call.traced, str) else run(call, call.traced)
+
+    def decide(situation: Situation) -> Runner | str:
+        assert situation.rows is not None
+        if situation.rows.fewer_edges_than <= limits.TRACED_EDGES:
+            return f"below {limits.TRACED_EDGES} edges, tracing would not be repaid"
+        return runner
+
+    return decide
+
+
+def under_dynamo(call: Call) -> Any:
+    # Imported here, by the tracer, because the module needs torch._dynamo.
+    from graphnn.ops.routes.compiled import users
+
+    return users(call)
+
+
+def by_kernel(call: Call, traced: Traced) -> Any:
+    plan = traced.plan
+    if plan.kernel is not None and _is_too_large(call, plan.edge_growth):
+        return "its edge features grow too wide to store"
+    call.tell("one fused kernel, generated from it")
+    return launching.run_kernel(call, plan, traced.inputs)
+
+
+def in_chunks(call: Call, traced: Traced) -> Any:
+    graph, plan = call.graph, traced.plan
+    if type(call.reduction) is Keep:
+        return "every edge's row is asked for"
+    if not is_plain_eager() or graph.is_traced():
+        return "chunks need eager mode"
+    if not _is_too_large(call, plan.width):
+        return "a row for each edge is small enough"
+    parts = chunks.chunks_of(graph, limits.CHUNK_NUMBERS[graph.device.type] // plan.width)
+    call.tell(f"it runs in {len(parts)} chunks, with recomputation, because {_obstacle(plan)}")
+    values = launching.hoisted_values(graph, plan, traced.inputs)
+    sides = [term.side for term in plan.hoisted]
+    return call.with_plus(chunks.in_chunks(parts, partial(_on_edges, plan), sides, values))
+
+
+def once_per_node(call: Call, traced: Traced) -> Any:
+    plan = traced.plan
+    call.tell(f"it runs with a row per edge, because {_obstacle(plan)}")
+    values = launching.hoisted_values(call.graph, plan, traced.inputs)
+    return call.with_plus(_on_edges(plan, call.graph, values))
+
+
+def _obstacle(plan: Plan) -> str:
+    return plan.obstacle or "its edge features grow too wide to store"
+
+
+def _is_too_large(call: Call, width: int) -> bool:
+    """Whether a value of this width on every edge is more than should be stored."""
+    if not width or type(call.reduction) is Keep or not is_plain_eager():
+        return False
+    most = limits.STORED_CHUNKS * limits.CHUNK_NUMBERS[call.graph.device.type]
+    return call.graph.num_edges * width > most
+
+
+def _on_edges(plan: Plan, graph: Graph, values: Sequence[Any]) -> Any:
+    steps = Edgewise(graph, use_kernels=True)
+    rows = {t: _to_edges(steps, t, x) for t, x in zip(plan.hoisted, values, strict=True)}
+    return steps.finish(plan.reduction, replaced(plan.result, lambda t: evaluate(t, (), rows)))
+
+
+def _to_edges(steps: Edgewise, term: Term, x: Any) -> Any:
+    if term.side in (SRC, DST):
+        return steps.from_sources(x) if term.side == SRC else steps.from_targets(x)
+    return x
+
+
+def again(call: Call, num_edges: Any) -> Any:
+    """For a message that has already run. The result, or why its own rows must be used."""
+    traced = _planned(call, num_edges)
+    if isinstance(traced, str):
+        return traced
+    if any(term.side & RANDOM for term in terms_in(traced.plan.result)):
+        return "it has drawn its random numbers"
+    out = by_kernel(call, traced)
+    return once_per_node(call, traced) if isinstance(out, str) else out
+
+
+def _traced(call: Call) -> Traced | str:
+    message, operands = call.message, (call.src, call.dst, call.edge)
+    if not callable(message):
+        return "it is not a function"
+    if why := refusals.recalled(message, operands):
+        return why
+    traced = _planned(call, call.graph.num_edges)
+    if isinstance(traced, str) and call.messages is None:
+        refusals.remember(message, operands, traced)
+    else:
+        refusals.forget(message, operands)
+    return traced
+
+
+def _planned(call: Call, num_edges: Any) -> Traced | str:
+    """The plan for the message, or why it must run whole."""
+    trace, why = Trace(num_edges, call.graph.device), ""
+    try:
+        trace.run(call.message, call.src, call.dst, call.edge)
+    except NotTraced as error:
+        why = str(error)
+    except Exception as error:  # if it is the message's own, running as written raises it again
+        why = f"tracing it raised {type(error).__name__}: {error}"
+    if kept := trace.escaped():
+        values = _with_real_values(call.graph, trace, kept)
+        if not why:
+            call.messages, why = values, "it keeps a value"
+    plan = why or plan_of(trace.result, call.reduction)
+    return plan if isinstance(plan, str) else Traced(plan, trace.inputs)
+
+
+def _with_real_values(graph: Graph, trace: Trace, kept: list[Any]) -> Any:
+    """Fill in the stand-ins that the message kept, and compute its result from those values."""
+    steps, needed = Edgewise(graph, use_kernels=True), (trace.result, *(x.term for x in kept))
+    stand_ins = {x.term: x for x in kept}
+    rows: dict[Term, Any] = {}
+    for term in parts_of(needed):
+        if term.function is None:
+            rows[term] = _to_edges(steps, term, trace.inputs[term.position])
+        value = evaluate(term, (), rows)
+        if term in stand_ins:
+            for x in [x for x in kept if getattr(x, "term", None) is term]:
+                torch.utils.swap_tensors(x, value.clone())
+            rows[term] = stand_ins[term]
+    return replaced(trace.result, rows.__getitem__)

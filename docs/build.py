@@ -28,6 +28,8 @@ INTERNAL = {
     "loops",
     "key",
     "is_traced",
+    "is_tiny",
+    "standalone",
     "of",
     "forward",
     "extra_repr",

@@ -3,16 +3,21 @@
 import operator
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
-from graphnn.runtime.modes import is_tracing, outside_modes
+from graphnn.runtime.memory import empty
+from graphnn.runtime.modes import is_plain_eager, is_tracing, outside_modes
 
 MAX_SIZE = 2**31 - 2**16
 """The most nodes or edges in a graph: ids are 32-bit, with room to look ahead."""
 
+TINY = 128
+"""With fewer edges than this, the cost of each call into torch outweighs its work."""
+
 _INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-_UNSIGNED = {torch.int64: "uint64", torch.int32: "uint32"}
+_UNSIGNED = {torch.int64: numpy.uint64, torch.int32: numpy.uint32}
 _SMALL = 1 << 16
 
 
@@ -65,6 +70,8 @@ def as_relations(relations: Any, edges: Tensor) -> Tensor:
 
 
 def check_relations(relations: Tensor, count: int) -> None:
+    if is_plain_eager() and _small_ids_below(relations, count) is not None:
+        return
     if relations.numel() and not relations.is_meta:
         lowest, highest = map(int, torch.aminmax(relations))
         if lowest < 0 or highest >= count:
@@ -82,15 +89,31 @@ def as_count(count: Any, what: str) -> int:
     return number
 
 
+def checked_copy(edges: Tensor, num_src: int, num_dst: int) -> Tensor:
+    """`edges` in contiguous int32 memory of their own, unless one of them leaves the graph."""
+    if type(edges) is not Tensor:  # PyG's EdgeIndex has no memory of its own
+        edges = torch.empty(edges.shape, dtype=edges.dtype, device=edges.device).copy_(edges)
+    if (ids := _small_ids_below(edges, min(num_src, num_dst))) is not None:
+        return torch.from_numpy(ids.astype(numpy.int32, order="C"))
+    check_ids(edges, num_src, num_dst)
+    return empty(edges.shape, torch.int32, edges.device).copy_(edges)
+
+
+def _small_ids_below(ids: Tensor, count: int) -> numpy.ndarray | None:
+    """The ids, if one quick look shows that all are from 0 to `count` - 1."""
+    is_small = type(ids) is Tensor and ids.is_cpu and 0 < ids.numel() < _SMALL
+    if not (is_small and ids.dtype in _UNSIGNED):
+        return None
+    values = ids.numpy().view(_UNSIGNED[ids.dtype])  # a negative id looks huge
+    return values if values.item(values.argmax()) < count else None  # `max` takes twice as long
+
+
 def check_ids(edges: Tensor, num_src: int, num_dst: int) -> None:
     """Raise, naming the first edge that leaves the graph."""
     if edges.shape[1] == 0 or edges.is_meta:
         return
     # NumPy costs less per call, which is what counts on small graphs.
     is_small = edges.is_cpu and edges.shape[1] < _SMALL
-    if is_small and edges.dtype in _UNSIGNED:  # a negative id looks huge
-        if edges.numpy().view(_UNSIGNED[edges.dtype]).max() < min(num_src, num_dst):
-            return
     rows: Any = edges.numpy() if is_small else edges
     for ids, count, end in zip(rows, (num_src, num_dst), ("source", "target"), strict=True):
         lowest, highest = (ids.min(), ids.max()) if is_small else ids.aminmax()

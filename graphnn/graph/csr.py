@@ -7,7 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.graph.checks import as_count
+from graphnn.graph.checks import TINY, as_count
 from graphnn.runtime.interrupts import import_whole
 
 # These depend on the device type alone, so that sums keep their order on any thread count.
@@ -18,6 +18,7 @@ ROW_COST = 4  # in edges
 BINNED_EDGES, BIN_EDGES, MAX_BINS = 1 << 19, 1 << 15, 1024
 
 _NO_SLOTS = torch.zeros(0, dtype=torch.int64)
+_ROWS = numpy.arange(2 * TINY, dtype=numpy.int32)
 
 
 class Csr(NamedTuple):
@@ -68,6 +69,8 @@ def sort_by_row(
     as_count(edges.shape[1] + new_loops, "edges, self-loops included")
     if not edges.is_cpu:
         return sort_with_torch(edges, by, num_rows)
+    if max(edges.shape[1], num_rows) < 2 * TINY and not (drops_loops or new_loops):
+        return _sort_with_numpy(edges.numpy(), by, num_rows)
     counting_sort = import_whole("graphnn.graph.counting_sort").counting_sort
     num_edges = edges.shape[1]
     offsets = numpy.empty(num_rows + 2, numpy.int32)
@@ -81,6 +84,18 @@ def sort_by_row(
     if (count := offsets[num_rows]) < len(found[0]):
         outputs[1:] = (torch.from_numpy(values[:count]) for values in found)
     return Csr(torch.from_numpy(offsets[:-1]), *outputs[1:])
+
+
+def _sort_with_numpy(edges: numpy.ndarray, by: int, num_rows: int) -> Csr:
+    """The same grouping of a few edges, which takes less time than launching a kernel."""
+    rows = edges[by]
+    order = rows.argsort(kind="stable")
+    offsets = rows.take(order).searchsorted(_ROWS[: num_rows + 1])
+    return Csr(
+        torch.from_numpy(offsets.astype(numpy.int32)),
+        torch.from_numpy(edges[1 - by].take(order)),
+        torch.from_numpy(order.astype(numpy.int32)),
+    )
 
 
 def _sort_in_bins(

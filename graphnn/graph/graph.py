@@ -4,22 +4,23 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
+import numpy
 import torch
 from torch import Tensor
 
 from graphnn.graph import convert
 from graphnn.graph.checks import (
+    TINY,
     as_count,
     as_edge_tensor,
     as_relations,
-    check_ids,
+    checked_copy,
     without_transforms,
 )
 from graphnn.graph.csr import Csr, Segments, sort_by_row, split_hubs
 from graphnn.graph.forms import KeepsForms
 from graphnn.runtime import html
-from graphnn.runtime.memory import empty
-from graphnn.runtime.modes import is_tracing, outside_modes
+from graphnn.runtime.modes import is_plain_eager, is_tracing, outside_modes
 
 if TYPE_CHECKING:
     import networkx
@@ -50,6 +51,7 @@ class Graph(KeepsForms):
     grids: "tuple[Grid, Grid] | None" = None
     """The grids of the sources and of the targets, if they are sites."""
     _relations: Tensor | None = None
+    _is_tiny = False
 
     def __init__(
         self,
@@ -74,12 +76,7 @@ class Graph(KeepsForms):
             num_src, num_dst = as_count(num_src, "nodes"), as_count(num_dst, "nodes")
             as_count(edges.shape[1], "edges")
             with outside_modes():
-                edges = without_transforms(edges)
-                if type(edges) is not Tensor:  # PyG's EdgeIndex has no memory of its own
-                    plain = torch.empty(edges.shape, dtype=edges.dtype, device=edges.device)
-                    edges = plain.copy_(edges)
-                check_ids(edges, num_src, num_dst)
-                edges = empty(edges.shape, torch.int32, edges.device).copy_(edges)
+                edges = checked_copy(without_transforms(edges), num_src, num_dst)
         if relations is not None:
             self._relations = as_relations(relations, edges)
         self._adopt(edges, num_src, num_dst, isinstance(num_nodes, tuple | list), shared_ids)
@@ -91,6 +88,7 @@ class Graph(KeepsForms):
         if not is_tracing():
             self._forms = {}
             OWNERS[edges.data_ptr()] = self
+            self._is_tiny = edges.is_cpu and edges.shape[1] < TINY and max(num_src, num_dst) <= TINY
         self._edges, self._device = edges, edges.device
         self._num_src, self._num_dst = num_src, num_dst
         self._is_bipartite, self._shared_ids = is_bipartite, shared_ids
@@ -144,6 +142,9 @@ class Graph(KeepsForms):
 
     def in_degree(self) -> Tensor:
         """The number of edges into each target, of shape [num_dst]."""
+        if self.is_tiny():
+            counts = numpy.bincount(self.endpoints().numpy()[1], minlength=self._num_dst)
+            return torch.from_numpy(counts)
         targets = self.endpoints()[1].long()
         return targets.new_zeros(self._num_dst).index_add_(0, targets, torch.ones_like(targets))
 
@@ -272,6 +273,13 @@ class Graph(KeepsForms):
         """The graph from each edge to its target: reducing over it reduces edge data."""
         return views.Incidence(self)
 
+    def standalone(self) -> "Graph":
+        """The edges alone, in a graph that refers to no other, so that another may keep it."""
+        sizes = self._num_src, self._num_dst
+        graph = Graph.trusting(self.endpoints(), *sizes, self._is_bipartite, self._shared_ids)
+        graph._is_tiny = self._is_tiny
+        return graph
+
     def lookup(self) -> Tensor | None:
         """Each target's only source, if the graph is known to give each exactly one."""
         return None
@@ -300,6 +308,13 @@ class Graph(KeepsForms):
     def is_traced(self) -> bool:
         """Whether the graph was made while tracing, and so holds no checked ids."""
         return self._forms is None
+
+    def is_tiny(self) -> bool:
+        """Whether the number of calls is all that counts, and NumPy, with cheaper ones, may run.
+
+        That takes few edges before any self-loops, on the CPU, and no tracer or transform.
+        """
+        return is_plain_eager() and self._is_tiny
 
     def _sort(self, by: int) -> Csr:
         return sort_by_row(self.endpoints(), by, self._num_dst if by else self._num_src)

@@ -1,18 +1,23 @@
 """Finds the `Graph` for a raw `edge_index`, so that it is sorted once and not at every call."""
 
+import weakref
+from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from graphnn.graph.checks import as_edge_tensor, without_transforms
 from graphnn.graph.graph import OWNERS, Graph
+from graphnn.graph.snapshots import Snapshot, is_same, snapshot
 from graphnn.graph.views import STEPS
 from graphnn.runtime.modes import is_tracing, outside_modes
 
-# An entry lasts as long as the caller's tensor.
-_SEEN = WeakIdKeyDictionary()
+_Graphs = dict[tuple[Any, bool], Graph]
+"""By the number of nodes, and whether the ids are shared."""
+
+# By the id of the caller's tensor, whose weak reference removes the entry. A `WeakIdKeyDictionary`
+# does the same, but takes longer than building a small graph.
+_SEEN: dict[int, tuple[Snapshot, _Graphs, weakref.ref[Tensor]]] = {}
 
 
 def as_graph(
@@ -25,18 +30,24 @@ def as_graph(
     if is_tracing():
         return Graph(edges, num_nodes, shared_ids)
     edges = without_transforms(edges)
-    sizes = num_nodes, shared_ids
-    seen_edges, graphs = _SEEN.get(edges, (None, {}))
-    with outside_modes():
-        # Compare values: a version counter misses writes made through NumPy or `.data`.
-        if seen_edges is None or not is_same(seen_edges, edges):
-            seen_edges, graphs = _SEEN[edges] = edges.clone(), {}
-    if sizes not in graphs:
+    graphs, sizes = _graphs_of(edges), (num_nodes, shared_ids)
+    graph = graphs.get(sizes)
+    if graph is None:
         if len(graphs) > 3:
             graphs.clear()
-        graphs[sizes] = graph = Graph(edges, *sizes)
-        return graph
-    return graphs[sizes]
+        graph = graphs[sizes] = Graph(edges, num_nodes, shared_ids)
+    return graph
+
+
+def _graphs_of(edges: Tensor) -> _Graphs:
+    """Those that were made from this tensor since it last changed."""
+    key = id(edges)
+    entry = _SEEN.get(key)
+    with outside_modes():
+        if entry is None or not is_same(entry[0], edges):
+            forget = partial(_SEEN.pop, key)  # the dead reference becomes pop's default
+            entry = _SEEN[key] = snapshot(edges), {}, weakref.ref(edges, forget)
+    return entry[1]
 
 
 def from_key(edges: Tensor, num_src: int, num_dst: int, shared_ids: bool, steps: str) -> Graph:
@@ -51,11 +62,3 @@ def from_key(edges: Tensor, num_src: int, num_dst: int, shared_ids: bool, steps:
     for step in steps:
         graph = STEPS[step](graph)
     return graph
-
-
-def is_same(seen: Tensor, edges: Tensor) -> bool:
-    if seen.shape != edges.shape or seen.device != edges.device or edges.is_meta:
-        return False
-    if edges.is_cpu:  # NumPy compares several times faster
-        return bool((seen.numpy() == edges.numpy()).all())
-    return torch.equal(seen, edges)

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
+import numpy
 import torch
 from torch import Tensor
 
 from graphnn.graph.checks import as_count, check_relations
 from graphnn.graph.csr import sort_by_row
 from graphnn.graph.graph import Graph
-from graphnn.graph.lookup import is_same
+from graphnn.graph.snapshots import Snapshot, is_same, snapshot
 from graphnn.runtime.modes import is_tracing, outside_modes
 
 T = TypeVar("T")
@@ -43,13 +44,19 @@ def group_by_relation(graph: Graph, relations: Tensor, count: int, batch: int) -
     rows_per_target = max(relations.shape[0], 1) * batch / max(graph.num_dst * count, 1)
     wanted = min(GROUP_ROWS / rows_per_target, graph.num_dst / MIN_TILES)
     bits = (int(max(wanted, MIN_GROUP_ROWS / batch, 1)) - 1).bit_length()
-    return _derive(graph, relations, (count, bits), lambda: _group(graph, relations, count, bits))
+    group = _group_with_numpy if graph.is_tiny() else _group
+    return _derive(graph, relations, (count, bits), lambda: group(graph, relations, count, bits))
+
+
+def _count_groups(graph: Graph, count: int, tile_bits: int) -> tuple[int, int]:
+    """The number of tiles, and that of groups."""
+    num_tiles = -(-graph.num_dst >> tile_bits)
+    return num_tiles, as_count(num_tiles * count, "groups of edges")
 
 
 def _group(graph: Graph, relations: Tensor, count: int, tile_bits: int) -> Groups:
     check_relations(relations, count)
-    num_tiles = -(-graph.num_dst >> tile_bits)
-    num_groups = as_count(num_tiles * count, "groups of edges")
+    num_tiles, num_groups = _count_groups(graph, count, tile_bits)
     sources, targets = graph.endpoints()
     by_target = graph.csr().edge
     keys = (targets >> tile_bits).mul_(count).add_(relations.int())
@@ -65,6 +72,24 @@ def _group(graph: Graph, relations: Tensor, count: int, tile_bits: int) -> Group
     return Groups(groups, pair_targets, offsets, sources.index_select(0, edge), edge, num_tiles)
 
 
+def _group_with_numpy(graph: Graph, relations: Tensor, count: int, tile_bits: int) -> Groups:
+    """The same groups, with cheaper calls."""
+    check_relations(relations, count)
+    num_tiles, num_groups = _count_groups(graph, count, tile_bits)
+    edges = graph.endpoints().numpy()
+    targets = edges[1].astype(numpy.int64)
+    keys = ((targets >> tile_bits) * count + relations.numpy()) * graph.num_dst + targets
+    edge = keys.argsort(kind="stable")
+    keys = keys.take(edge)
+    starts_pair = numpy.ones(len(edge) + 1, bool)
+    starts_pair[1:-1] = keys[1:] != keys[:-1]
+    (offsets,) = starts_pair.nonzero()
+    group, target = numpy.divmod(keys.take(offsets[:-1]), graph.num_dst)
+    groups = group.searchsorted(numpy.arange(num_groups + 1))
+    arrays = groups, target, offsets, edges[0].take(edge), edge
+    return Groups._make([*(torch.from_numpy(ids.astype(numpy.int32)) for ids in arrays), num_tiles])
+
+
 def relation_degree(graph: Graph, relations: Tensor, count: int) -> Tensor:
     """[E]: how many edges have the same target and relation as each. Do not write to it."""
     if is_tracing() or graph.is_traced():
@@ -72,24 +97,35 @@ def relation_degree(graph: Graph, relations: Tensor, count: int) -> Tensor:
         ordered = keys.sort().values
         return torch.searchsorted(ordered, keys, right=True) - torch.searchsorted(ordered, keys)
 
-    def build() -> Tensor:
-        found = group_by_relation(graph, relations, count, 1)
-        sizes = found.offsets.diff()
-        return torch.empty_like(found.edge).index_put_(
-            (found.edge,), sizes.repeat_interleave(sizes)
-        )
+    count_edges = _count_with_numpy if graph.is_tiny() else _count_from_groups
+    return _derive(
+        graph, relations, ("degree", count), lambda: count_edges(graph, relations, count)
+    )
 
-    return _derive(graph, relations, ("degree", count), build)
+
+def _count_from_groups(graph: Graph, relations: Tensor, count: int) -> Tensor:
+    found = group_by_relation(graph, relations, count, 1)
+    sizes = found.offsets.diff()
+    return torch.empty_like(found.edge).index_put_((found.edge,), sizes.repeat_interleave(sizes))
+
+
+def _count_with_numpy(graph: Graph, relations: Tensor, count: int) -> Tensor:
+    check_relations(relations, count)
+    keys = relations.numpy().astype(numpy.int64) * graph.num_dst + graph.endpoints().numpy()[1]
+    ordered = numpy.sort(keys)
+    sizes = ordered.searchsorted(keys, "right") - ordered.searchsorted(keys)
+    return torch.from_numpy(sizes.astype(numpy.int32))
 
 
 def _derive(graph: Graph, relations: Tensor, name: Hashable, build: Callable[[], T]) -> T:
     """`build()`, kept for the graph's own relations and for the latest others."""
-    kept: dict[bool, tuple[Tensor, dict[Hashable, Any]]] = graph.derive("by_relation", dict)
+    kept: dict[bool, tuple[Snapshot, dict[Hashable, Any]]] = graph.derive("by_relation", dict)
     is_own = relations is graph.relation_ids()
     with outside_modes():
         seen, forms = kept.get(is_own, (None, {}))
-        if seen is None or not (is_own or is_same(seen, torch.func.debug_unwrap(relations))):
-            seen, forms = kept[is_own] = relations if is_own else relations.clone(), {}
+        ids = torch.func.debug_unwrap(relations)
+        if seen is None or not (is_own or is_same(seen, ids)):
+            seen, forms = kept[is_own] = ids if is_own else snapshot(ids), {}
         if name not in forms:
             forms[name] = build()
     return forms[name]

@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
+from graphnn.graph.checks import TINY
 from graphnn.graph.csr import Csr, Segments, sort_by_row
 from graphnn.graph.graph import Graph, Key
 from graphnn.runtime.modes import is_tracing
+
+_LOOPS = numpy.tile(numpy.arange(TINY, dtype=numpy.int32), (2, 1))
 
 
 class View(Graph):
@@ -20,6 +24,7 @@ class View(Graph):
         self._parent, self._device = parent, parent._device
         self._num_src, self._num_dst = parent._num_src, parent._num_dst
         self._is_bipartite, self._shared_ids = parent._is_bipartite, parent._shared_ids
+        self._is_tiny = parent._is_tiny
         if is_tracing() or parent._forms is None:
             self._forms = None
         else:
@@ -107,6 +112,8 @@ class Loopless(View):
 
     def _list_edges(self) -> Tensor:
         edges = self._parent.endpoints()
+        if self.is_tiny():
+            return torch.from_numpy(_without_loops(edges.numpy()))
         is_kept = edges[0] != edges[1]
         if not is_tracing() and is_kept.all():
             return edges
@@ -118,20 +125,29 @@ class SelfLooped(View):
     step = "l"
 
     def _sort(self, by: int) -> Csr:
-        if self.device.type != "cpu":
+        if self.is_tiny() or self.device.type != "cpu":
             return super()._sort(by)
         # Straight from the original edges, so that most layers never list these.
-        drops_loops = isinstance(self._parent, Loopless)
-        original = self._parent._parent if isinstance(self._parent, Loopless) else self._parent
+        original, drops_loops = self._original()
         counts = self._num_src, self._num_dst
         return sort_by_row(original.endpoints(), by, counts[by], drops_loops, min(counts))
 
     def _list_edges(self) -> Tensor:
+        count = min(self._num_src, self._num_dst)
+        if self.is_tiny():
+            original, drops_loops = self._original()
+            ids = original.endpoints().numpy()
+            kept = _without_loops(ids) if drops_loops else ids
+            return torch.from_numpy(numpy.concatenate([kept, _LOOPS[:, :count]], axis=1))
         edges = self._parent.endpoints()
-        nodes = torch.arange(
-            min(self._num_src, self._num_dst), dtype=edges.dtype, device=edges.device
-        )
+        nodes = torch.arange(count, dtype=edges.dtype, device=edges.device)
         return torch.cat([edges, nodes.expand(2, -1)], dim=1)
+
+    def _original(self) -> tuple[Graph, bool]:
+        """The graph before any change to its loops, and whether those that it has are dropped."""
+        if isinstance(self._parent, Loopless):
+            return self._parent._parent, True
+        return self._parent, False
 
 
 class Incidence(View):
@@ -157,6 +173,10 @@ class Incidence(View):
         return torch.stack(
             [torch.arange(targets.shape[0], dtype=targets.dtype, device=self.device), targets]
         )
+
+
+def _without_loops(edges: numpy.ndarray) -> numpy.ndarray:
+    return edges.compress(edges[0] != edges[1], axis=1)
 
 
 STEPS: dict[str, Callable[[Graph], Graph]] = {

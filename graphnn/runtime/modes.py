@@ -14,6 +14,7 @@ from torch.compiler import is_dynamo_compiling, is_exporting
 F = TypeVar("F", bound=Callable[..., Any])
 EAGER, TRANSFORMED, TRACED, DYNAMO, ONNX = "eager", "torch.func", "tracing", "Dynamo", "ONNX"
 _PLAIN = (Tensor, torch.nn.Parameter)
+_AS_IT_IS = nullcontext()
 
 
 def is_tracing() -> bool:
@@ -64,7 +65,7 @@ def outside_modes() -> AbstractContextManager[None]:
     """Make ordinary tensors, which stay usable after the caller's modes have ended."""
     if torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active():
         return _leave_modes()
-    return nullcontext()
+    return _AS_IT_IS
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from torch_geometric.data import Batch, Data
 
 import graphnn as gnn
 from graphnn.graph import as_graph
+from graphnn.graph.checks import TINY
 from graphnn.graph.csr import sort_with_torch
 
 
@@ -30,11 +31,13 @@ def test_segments_cover_each_edge_once_in_order(short_segments, nodes, count):
     assert (segments.tasks[0], segments.tasks[-1]) == (0, len(lengths))
 
 
-@pytest.mark.parametrize("binned_from", [0, 10**6])
+@pytest.mark.parametrize(("tiny", "binned_from"), [(0, 0), (0, 10**6), (TINY, 10**6)])
 @given(num_src=st.integers(1, 90), num_dst=st.integers(1, 90), count=st.integers(0, 300))
 def test_the_cpu_sort_equals_the_one_for_other_devices(
-    monkeypatch, binned_from, num_src, num_dst, count
+    monkeypatch, tiny, binned_from, num_src, num_dst, count
 ):
+    monkeypatch.setattr("graphnn.graph.csr.TINY", tiny)
+    monkeypatch.setattr("graphnn.graph.graph.TINY", tiny)
     monkeypatch.setattr("graphnn.graph.csr.BINNED_EDGES", binned_from)
     g = gnn.Graph(random_edges(num_src, num_dst, count), (num_src, num_dst), shared_ids=True)
     for view in (g, g.with_self_loops(), g.with_self_loops(keep_existing=True)):
@@ -65,12 +68,18 @@ def test_nothing_outside_can_change_a_graph():
         g.num_src = 5
 
 
-def test_a_raw_edge_index_is_sorted_once_and_never_stale():
-    edges = torch.tensor([[0, 1], [1, 2]])
+@pytest.mark.parametrize("copies", [1, 5_000])
+def test_a_raw_edge_index_is_sorted_once_and_never_stale(copies):
+    edges = torch.tensor([[0, 1], [1, 2]]).repeat(1, copies)
     assert as_graph(edges, 3) is as_graph(edges, 3)
     assert as_graph(edges, 4).num_nodes == 4
     edges.numpy()[1, 1] = 0
-    assert as_graph(edges, 3).edge_index.tolist() == [[0, 1], [1, 0]]
+    assert as_graph(edges, 3).edge_index[:, :2].tolist() == [[0, 1], [1, 0]]
+    edges.data = edges.view(torch.int32)  # the same bytes, as twice the edges
+    assert as_graph(edges, 3).num_edges == 4 * copies
+    edges.data[0, 0] = -1
+    with pytest.raises(ValueError, match="out of range"):
+        as_graph(edges, 3)
 
 
 @pytest.mark.usefixtures("default_and_kernels")

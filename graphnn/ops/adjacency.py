@@ -9,9 +9,13 @@ from graphnn.graph import Block, Graph
 from graphnn.ops import messages
 from graphnn.ops.checks import check_rows
 from graphnn.ops.core import propagate
-from graphnn.ops.degree import degree_power
+from graphnn.ops.degree import degree_power, listed_degree_power
+from graphnn.ops.nodes.dropout import dropout
+from graphnn.ops.routes.backend import chosen
 from graphnn.runtime.memory import accumulator
 from graphnn.runtime.modes import require
+
+_WIDE = (torch.float32, torch.float64)  # a weight of this type leaves the messages' type alone
 
 
 class Adjacency(NamedTuple):
@@ -36,11 +40,42 @@ class Adjacency(NamedTuple):
     def times(self, factor: float) -> "Adjacency":
         return self._replace(dst_scale=self.dst_scale * factor)
 
+    def thinned(self, p: float) -> "Adjacency":
+        """With dropout on the entries of P."""
+        kept = dropout(self.src_scale.new_ones(self.graph.num_edges), p)
+        return self._replace(weight=kept if self.weight is None else kept * self.weight)
+
+
+class TinyAdjacency(NamedTuple):
+    """The same, with each entry multiplied out. That takes memory by the edge, but fewer calls."""
+
+    graph: Graph
+    entries: Tensor
+
+    def __call__(self, h: Tensor, reduce: str = "sum", plus: Tensor | None = None) -> Tensor:
+        return propagate(self.graph, messages.weighted, reduce, src=h, edge=self.entries, plus=plus)
+
+    def blend(self, h: Tensor, start: Tensor, share: float, reduce: str) -> Tensor:
+        is_alike = start.shape == h.shape and start.dtype == h.dtype
+        if is_alike and type(share) is float and 0 < share < 1:
+            return self(h, reduce).lerp(start, share)
+        return self.times(1 - share)(h, reduce, plus=share * start)
+
+    def times(self, factor: float) -> "TinyAdjacency":
+        return TinyAdjacency(self.graph, self.entries * factor)
+
+    def thinned(self, p: float) -> "TinyAdjacency":
+        return TinyAdjacency(self.graph, dropout(self.entries, p))
+
 
 def adjacency(
     graph: Graph, edge_weight: Tensor | None, like: Tensor, normalize: bool, loop_weight: float
-) -> Adjacency:
+) -> Adjacency | TinyAdjacency:
     """D^-1/2 A D^-1/2, or A itself. A node without a self-loop gets one of `loop_weight`."""
+    is_unweighted = edge_weight is None and loop_weight in (0, 1)
+    if is_unweighted and normalize and _suits_entries(graph, like.dtype):
+        options = bool(loop_weight), like.dtype
+        return graph.derive(("adjacency", options), lambda: _tiny(graph, *options))
     weight = _edge_weights(graph, edge_weight, like.dtype)
     if not normalize:
         return Adjacency(graph, like.new_ones(graph.num_src), like.new_ones(graph.num_dst), weight)
@@ -51,6 +86,17 @@ def adjacency(
     graph, weight = _with_loops(graph, weight, like, loop_weight)
     scale = _inverse_root_degree(graph, weight, like.dtype)
     return Adjacency(graph, scale, scale, weight)
+
+
+def _suits_entries(graph: Graph, dtype: torch.dtype) -> bool:
+    return graph.is_tiny() and not graph.is_bipartite and dtype in _WIDE and chosen() == "auto"
+
+
+def _tiny(graph: Graph, has_loops: bool, dtype: torch.dtype) -> TinyAdjacency:
+    looped = (graph.with_self_loops() if has_loops else graph).standalone()
+    edges = looped.endpoints().numpy()
+    scales = listed_degree_power(edges[1], graph.num_dst, -0.5, dtype).take(edges)
+    return TinyAdjacency(looped, torch.from_numpy(scales[0] * scales[1]))
 
 
 def _sampled(block: Block, weight: Tensor | None, like: Tensor, loop_weight: float) -> Adjacency:

@@ -18,8 +18,8 @@ def gather_with_own(
 ) -> Tensor:
     """out[i] = (1 + eps) dst[i] + reduce over edges (j, i) of src[j]"""
     own = None if dst is None else own_term(dst, eps)
-    if own is src and graph.shared_ids and reduce in ("sum", "add"):
-        # As one more message, which saves a pass over x each way.
+    if own is src and graph.shared_ids and reduce in ("sum", "add") and not graph.is_tiny():
+        # As one more message, which saves a pass over x each way, but takes listing the loops.
         graph, own = graph.with_self_loops(keep_existing=True), None
     return propagate(graph, messages.copy, reduce, src=src, plus=own)
 

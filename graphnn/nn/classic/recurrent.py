@@ -46,9 +46,8 @@ class _Recurrent(torch.nn.RNNBase):
             out, state = sweep_stack(dag, stack, input, state)
         elif self._check(input) == 2:
             state = state and tuple(part.unsqueeze(1) for part in state)
-            out, state = sweep_stack(
-                shared.chain(input.shape[0], input.device), stack, input, state
-            )
+            dag = shared.chain(input.shape[0], input.device)
+            out, state = sweep_stack(dag, stack, input, state)
             state = tuple(part.squeeze(1) for part in state)
         else:
             axis = int(self.batch_first)

@@ -1,6 +1,6 @@
 """What the graph layers share: their options, and the reading of their inputs."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -48,6 +48,10 @@ class GraphLayer(torch.nn.Module):
     ) -> tuple[Graph, Features, Features | None]:
         """The graph that messages follow, and the features of its sources and targets."""
         is_reversed = self.flow == "target_to_source"
+        if size is None and not is_reversed and _is_matrix(x):
+            graph = as_graph(edges, x.shape[0])
+            if graph.num_src == x.shape[0] == graph.num_dst and x.device == graph.device:
+                return graph, x, x  # the usual call, which needs none of what follows
         dst: Features | None
         if isinstance(x, tuple | list):
             if is_reversed:
@@ -106,6 +110,10 @@ class GraphLayer(torch.nn.Module):
         if not width and edge_attr is not None:
             raise ValueError("edge_attr was given, but the layer was built without edge_dim")
         return edge_features(graph, edge_attr) if width else None
+
+
+def _is_matrix(x: Any) -> TypeGuard[Tensor]:
+    return type(x) is Tensor and x.dim() == 2 and x.layout == torch.strided
 
 
 def reset(module: Any) -> None:

@@ -11,8 +11,8 @@ from graphnn.graph import Graph
 from graphnn.graph.sampling.subgraph import Subgraph
 from graphnn.nn.graph.base import GraphLayer, dense, nodes_first, nodes_last
 from graphnn.nn.graph.projection import projection
-from graphnn.ops.adjacency import Adjacency, adjacency
-from graphnn.ops.nodes.dropout import check_probability, dropout
+from graphnn.ops.adjacency import adjacency
+from graphnn.ops.nodes.dropout import check_probability
 from graphnn.ops.nodes.projection import blend_projected
 from graphnn.ops.nodes.sparse_features import Features
 
@@ -64,8 +64,9 @@ class GCNConv(GraphLayer):
         loop_weight = self.add_self_loops * (1 + self.improved)
         graph = _with_whole_degrees(graph, edge_weight)
         smooth = adjacency(graph, edge_weight, h, self.normalize, loop_weight)
-        bias = self.bias if self.bias is None or h.dim() == 2 else self.bias.expand(h.shape[1:])
-        return nodes_last(smooth(h, self.aggr, plus=bias))
+        bias = self.bias
+        plus = bias if bias is None or h.dim() == 2 else bias.expand(h.shape[1:])
+        return nodes_last(smooth(h, self.aggr, plus=plus))
 
 
 class GCN2Conv(GraphLayer):
@@ -98,7 +99,8 @@ class GCN2Conv(GraphLayer):
         graph, _ = self.read_one_set(x, edge_index)
         graph = _with_whole_degrees(graph, edge_weight)
         smooth = adjacency(graph, edge_weight, x, self.normalize, self.add_self_loops)
-        alpha, beta, start = self.alpha, self.beta, x_0[: graph.num_dst]
+        alpha, beta = self.alpha, self.beta
+        start = x_0 if x_0.shape[0] == graph.num_dst else x_0[: graph.num_dst]
         if self.weight2 is None:
             return blend_projected(smooth.blend(x, start, alpha, self.aggr), self.weight1, beta)
         spread = blend_projected(smooth.times(1 - alpha)(x, self.aggr), self.weight1, beta)
@@ -133,14 +135,9 @@ class APPNP(GraphLayer):
         smooth = adjacency(graph, edge_weight, h, self.normalize, self.add_self_loops)
         smooth, start = smooth.times(1 - self.alpha), self.alpha * h
         for _ in range(self.K):
-            h = self._thinned(smooth)(h, self.aggr, plus=start)
+            step = smooth.thinned(self.dropout) if self.training and self.dropout else smooth
+            h = step(h, self.aggr, plus=start)
         return nodes_last(h)
-
-    def _thinned(self, smooth: Adjacency) -> Adjacency:
-        if not (self.training and self.dropout):
-            return smooth
-        kept = dropout(smooth.src_scale.new_ones(smooth.graph.num_edges), self.dropout)
-        return smooth._replace(weight=kept if smooth.weight is None else kept * smooth.weight)
 
     def extra_repr(self) -> str:
         return f"K={self.K}, alpha={self.alpha}"

@@ -61,8 +61,8 @@ class NNConv(GraphLayer):
             raise ValueError(
                 f"NNConv takes features of shape [nodes, features], not {list(src.shape)}"
             )
-        own = self.bias
-        if self.lin is not None and dst is not None:
-            own = self.lin(dst) if own is None else self.lin(dst) + own
+        lin, own = self.lin, self.bias
+        if lin is not None and dst is not None:
+            own = lin(dst) if own is None else lin(dst) + own
         message, edge = edge_network(self.nn, edge_attr, (src.shape[1], self.out_channels))
         return propagate(graph, message, self.aggr, src=dense(src), edge=edge, plus=own)

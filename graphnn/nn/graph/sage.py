@@ -53,18 +53,19 @@ class SAGEConv(GraphLayer):
         graph, src, dst = self.read(x, edge_index, size)
         if self.lin is not None:
             src = self.lin(src).relu()
-        own = None if self.lin_r is None or dst is None else self.lin_r(dst)
+        lin_l, lin_r = self.lin_l, self.lin_r
+        own = None if lin_r is None or dst is None else lin_r(dst)
         # W_l commutes with sums and means, so the narrower side of it can cross the edges.
         is_narrowed = isinstance(src, SparseFeatures) or (
             self.out_channels < src.shape[-1] and graph.num_src <= graph.num_dst
         )
         if is_narrowed and self.aggr not in ("max", "min"):
-            h = nodes_first(self.lin_l(src, add_bias=False))
+            h = nodes_first(lin_l(src, add_bias=False))
             plus = None if own is None else nodes_first(own)
             out = nodes_last(propagate(graph, messages.copy, self.aggr, src=h, plus=plus))
-            if self.lin_l.bias is not None:
-                out = out + self.lin_l.bias.to(out.dtype)
+            if lin_l.bias is not None:
+                out = out + lin_l.bias.to(out.dtype)
         else:
             h = propagate(graph, messages.copy, self.aggr, src=nodes_first(dense(src)))
-            out = self.lin_l(nodes_last(h), plus=own)
+            out = lin_l(nodes_last(h), plus=own)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out

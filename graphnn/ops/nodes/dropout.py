@@ -8,7 +8,11 @@ from torch import Tensor
 from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.dropout import reference
 from graphnn.kernels.dropout.op import drop
-from graphnn.ops.routes.backend import use_kernels
+from graphnn.ops.routes.backend import chosen, use_kernels
+from graphnn.runtime.modes import is_plain_eager
+
+_FEW_NUMBERS = 1 << 12
+_WIDE = (torch.float32, torch.float64)  # the others would round 1 / (1 - p)
 
 
 def check_probability(p: float) -> None:
@@ -28,6 +32,13 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
         return x.dropout(p)
     if x.dtype not in FLOATS or x.layout != torch.strided:
         return torch.nn.functional.dropout(x, p)
-    return (drop if use_kernels(x.device) else reference.drop)(
-        x, reference.draw_seed(x.device), float(p)
-    )
+    seed, p = reference.draw_seed(x.device), float(p)
+    if _suits_stored_mask(x):
+        return x * drop(x.new_ones(x.shape), seed, p)
+    return (drop if use_kernels(x.device) else reference.drop)(x, seed, p)
+
+
+def _suits_stored_mask(x: Tensor) -> bool:
+    """On a few numbers, torch's own product has a far cheaper backward step than a kernel."""
+    is_small = is_plain_eager() and x.is_cpu and x.numel() <= _FEW_NUMBERS
+    return is_small and x.requires_grad and x.dtype in _WIDE and chosen() == "auto"

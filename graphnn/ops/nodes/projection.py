@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from graphnn.kernels.cpu_only.linear import reference
-from graphnn.kernels.cpu_only.linear.op import MIN_ELEMENTS, linear
+from graphnn.kernels.cpu_only.linear.op import MIN_ELEMENTS, MIN_ROWS, linear
 from graphnn.ops.routes.backend import use_kernels
-from graphnn.runtime.modes import is_plain_eager
+from graphnn.runtime.modes import is_plain_eager, is_tracing
 from graphnn.runtime.recomputation import CarriedMode
 
 
@@ -17,9 +17,14 @@ def project(
     x: Any, weight: Tensor, bias: Tensor | None = None, plus: Tensor | None = None
 ) -> Tensor:
     """x @ weight.T + bias + plus, where `plus` is shaped like the result."""
-    if use_kernels(weight.device):
+    if not _is_short(x) and use_kernels(weight.device):
         return linear(x, weight, bias, plus)
     return reference.linear(x, weight, bias, plus)
+
+
+def _is_short(x: Any) -> bool:
+    """Whether `x` is known to have too few rows for our kernels."""
+    return type(x) is Tensor and not is_tracing() and x.dim() == 2 and x.shape[0] < MIN_ROWS
 
 
 def check_projection(x: Any, weight: Tensor) -> None:
@@ -40,6 +45,8 @@ def check_projection(x: Any, weight: Tensor) -> None:
 
 def blend_projected(x: Tensor, matrix: Tensor, share: float) -> Tensor:
     """(1 - share) x + share x @ matrix"""
+    if _is_short(x) and type(share) is float and share:
+        return torch.addmm(x, x, matrix, beta=1 - share, alpha=share)
     # Blending the matrix with the identity takes no pass over x.
     blended = share * matrix.T
     blended.diagonal().add_(1 - share)

@@ -51,8 +51,7 @@ class Operator(ABC):
     def fake(self, graph: Graph, *arguments: Any) -> Any:
         """Empty results of the right shapes."""
 
-    @abstractmethod
-    def check(self, graph: Graph, *arguments: Any) -> None:
+    def check(self, graph: Graph, *arguments: Any) -> None:  # noqa: B027
         """Raise unless they fit. A trace can be run again on other sizes, past those in `ops`."""
 
     def to_schema(self, arguments: Sequence[Any]) -> Sequence[Any]:

@@ -11,6 +11,7 @@ from graphnn.ops.checks import check_rows
 from graphnn.ops.core import propagate
 from graphnn.ops.degree import degree_power, listed_degree_power
 from graphnn.ops.nodes.dropout import dropout
+from graphnn.ops.reductions import Reduce
 from graphnn.ops.routes.backend import chosen
 from graphnn.runtime.memory import accumulator
 from graphnn.runtime.modes import require
@@ -26,14 +27,14 @@ class Adjacency(NamedTuple):
     dst_scale: Tensor
     weight: Tensor | None
 
-    def __call__(self, h: Tensor, reduce: str = "sum", plus: Tensor | None = None) -> Tensor:
+    def __call__(self, h: Tensor, reduce: Reduce = "sum", plus: Tensor | None = None) -> Tensor:
         """P h + plus: [num_src, ...] -> [num_dst, ...]."""
         return propagate(
             self.graph, messages.normalized, reduce,
             src=(h, self.src_scale), dst=self.dst_scale, edge=self.weight, plus=plus,
         )  # fmt: skip
 
-    def blend(self, h: Tensor, start: Tensor, share: float, reduce: str) -> Tensor:
+    def blend(self, h: Tensor, start: Tensor, share: float, reduce: Reduce) -> Tensor:
         """(1 - share) P h + share start"""
         return self.times(1 - share)(h, reduce, plus=share * start)
 
@@ -52,10 +53,10 @@ class TinyAdjacency(NamedTuple):
     graph: Graph
     entries: Tensor
 
-    def __call__(self, h: Tensor, reduce: str = "sum", plus: Tensor | None = None) -> Tensor:
+    def __call__(self, h: Tensor, reduce: Reduce = "sum", plus: Tensor | None = None) -> Tensor:
         return propagate(self.graph, messages.weighted, reduce, src=h, edge=self.entries, plus=plus)
 
-    def blend(self, h: Tensor, start: Tensor, share: float, reduce: str) -> Tensor:
+    def blend(self, h: Tensor, start: Tensor, share: float, reduce: Reduce) -> Tensor:
         is_alike = start.shape == h.shape and start.dtype == h.dtype
         if is_alike and type(share) is float and 0 < share < 1:
             return self(h, reduce).lerp(start, share)

@@ -62,9 +62,6 @@ class _DegreePower(Operator):
     name = "degree_power"
     schema = "float power, bool is_double) -> Tensor"
 
-    def check(self, graph: Graph, *arguments: Any) -> None:
-        """It takes no tensors."""
-
     def fake(self, graph: Graph, *arguments: Any) -> Tensor:
         dtype = torch.float64 if arguments[1] else torch.float32
         return torch.empty(graph.num_dst, dtype=dtype, device=graph.device)

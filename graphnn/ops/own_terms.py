@@ -5,6 +5,8 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.ops import messages
 from graphnn.ops.core import propagate
+from graphnn.ops.reductions import Reduction
+from graphnn.ops.reductions.sums import Sum
 from graphnn.runtime.modes import is_plain_eager
 
 
@@ -14,11 +16,11 @@ def own_term(x: Tensor, eps: Tensor) -> Tensor:
 
 
 def gather_with_own(
-    graph: Graph, reduce: str, src: Tensor, dst: Tensor | None, eps: Tensor
+    graph: Graph, reduce: Reduction, src: Tensor, dst: Tensor | None, eps: Tensor
 ) -> Tensor:
     """out[i] = (1 + eps) dst[i] + reduce over edges (j, i) of src[j]"""
     own = None if dst is None else own_term(dst, eps)
-    if own is src and graph.shared_ids and reduce in ("sum", "add") and not graph.is_tiny():
+    if own is src and graph.shared_ids and type(reduce) is Sum and not graph.is_tiny():
         # As one more message, which saves a pass over x each way, but takes listing the loops.
         graph, own = graph.with_self_loops(keep_existing=True), None
     return propagate(graph, messages.copy, reduce, src=src, plus=own)

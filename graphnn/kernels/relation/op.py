@@ -139,7 +139,8 @@ class RelationOuter(Operator):
         )
 
     def jvp(self, graph: Graph, saved: Saved, tangents: Gradients) -> Tensor:
-        x, y, *constants = [*saved[0], *saved[1]]
+        (x, y, relations, scale), sizes = saved
+        constants = relations, scale, *sizes
         return _product_rule(lambda a, b: relation_outer(graph, a, b, *constants), (x, y), tangents)
 
 

@@ -17,6 +17,8 @@ Attended = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 class AttentionLayer(GraphLayer):
     """A layer with `heads` softmax reductions, which are concatenated or averaged."""
 
+    reductions = ("sum", "add")
+
     def __init__(
         self,
         out_channels: int,
@@ -27,10 +29,6 @@ class AttentionLayer(GraphLayer):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        if self.aggr not in ("sum", "add"):
-            raise ValueError(
-                f"attention layers sum their weighted messages; aggr={self.aggr!r} is not supported"
-            )
         check_probability(dropout)
         self.out_channels, self.heads, self.concat = out_channels, heads, concat
         self.dropout, self.edge_dim = dropout, edge_dim

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from graphnn.graph import Graph, as_graph
 from graphnn.nn.graph.projection import glorot
+from graphnn.ops.aggregation import Aggr, aggregation, check_aggregation
 from graphnn.ops.checks import check_device, check_rows
 from graphnn.ops.nodes.sparse_features import Features, SparseFeatures, as_features
+from graphnn.ops.reductions import Reduction
 from graphnn.runtime.torchscript import not_scriptable
 
 Channels = int | tuple[int, int]
@@ -22,19 +24,25 @@ class GraphLayer(torch.nn.Module):
     """A layer on the caller's graph. It keeps nothing between calls.
 
     Args:
-        aggr: the reduction: "sum" (or "add"), "mean", "max" or "min".
+        aggr: the reduction: "sum" (or "add"), "mean", "max", "min", "var" or "std". `SAGEConv` and
+            `EdgeConv` also take a list, whose results are joined along the features.
         flow: "target_to_source" sends messages against the edges.
     """
 
-    def __init__(self, aggr: str = "sum", flow: str = "source_to_target") -> None:
+    joins_reductions = False
+    reductions: tuple[str, ...] | None = None
+    """The only values of `aggr` that it takes, if it does not take them all."""
+
+    def __init__(self, aggr: Aggr = "sum", flow: str = "source_to_target") -> None:
         super().__init__()
-        if aggr not in ("sum", "add", "mean", "max", "min"):
-            raise ValueError(
-                f"aggr={aggr!r} is not supported; choose from sum, add, mean, max, min"
-            )
+        check_aggregation(aggr, self.reductions, self.joins_reductions)
         if flow not in ("source_to_target", "target_to_source"):
             raise ValueError(f"flow must be 'source_to_target' or 'target_to_source', not {flow!r}")
         self.aggr, self.flow = aggr, flow
+
+    @property
+    def reduction(self) -> Reduction:
+        return aggregation(self.aggr)
 
     def reset_parameters(self) -> None:
         """Draw new weights. The layer's own parameters are attention vectors and biases."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.nn.graph.base import GraphLayer, Nodes
 from graphnn.ops import propagate
+from graphnn.ops.aggregation import Aggr
 
 
 class EdgeConv(GraphLayer):
@@ -17,13 +18,15 @@ class EdgeConv(GraphLayer):
     Shapes: x [N, F], or a pair for sources and targets -> [N, what `nn` makes of 2 F].
     """
 
-    def __init__(self, nn: Callable[[Tensor], Tensor], aggr: str = "max", **options: Any) -> None:
+    joins_reductions = True
+
+    def __init__(self, nn: Callable[[Tensor], Tensor], aggr: Aggr = "max", **options: Any) -> None:
         super().__init__(aggr, **options)
         self.nn = nn
 
     def forward(self, x: Nodes, edge_index: Graph | Tensor) -> Tensor:
         graph, src, dst = self.read_both(x, edge_index)
-        return propagate(graph, self.message, self.aggr, src=src, dst=dst)
+        return propagate(graph, self.message, self.reduction, src=src, dst=dst)
 
     def message(self, x_j: Tensor, x_i: Tensor, edge: None) -> Tensor:
         return self.nn(torch.cat([x_i, x_j - x_i], -1))

@@ -16,6 +16,8 @@ from graphnn.ops.nodes.dropout import check_probability
 from graphnn.ops.nodes.projection import blend_projected
 from graphnn.ops.nodes.sparse_features import Features
 
+_SCALABLE = ("sum", "add", "mean", "max", "min")  # a factor may be moved into their messages
+
 
 def _with_whole_degrees(graph: Graph, edge_weight: Tensor | None, steps: int = 1) -> Graph:
     """The graph to normalise: a sample's outermost nodes have lost edges that still count.
@@ -66,7 +68,7 @@ class GCNConv(GraphLayer):
         smooth = adjacency(graph, edge_weight, h, self.normalize, loop_weight)
         bias = self.bias
         plus = bias if bias is None or h.dim() == 2 else bias.expand(h.shape[1:])
-        return nodes_last(smooth(h, self.aggr, plus=plus))
+        return nodes_last(smooth(h, self.reduction, plus=plus))
 
 
 class GCN2Conv(GraphLayer):
@@ -77,6 +79,8 @@ class GCN2Conv(GraphLayer):
 
     Shapes: x and x_0 [N, channels], edge_weight [E] -> [N, channels].
     """
+
+    reductions = _SCALABLE
 
     def __init__(
         self, channels: int, alpha: float, theta: float | None = None, layer: int | None = None,
@@ -102,8 +106,10 @@ class GCN2Conv(GraphLayer):
         alpha, beta = self.alpha, self.beta
         start = x_0 if x_0.shape[0] == graph.num_dst else x_0[: graph.num_dst]
         if self.weight2 is None:
-            return blend_projected(smooth.blend(x, start, alpha, self.aggr), self.weight1, beta)
-        spread = blend_projected(smooth.times(1 - alpha)(x, self.aggr), self.weight1, beta)
+            return blend_projected(
+                smooth.blend(x, start, alpha, self.reduction), self.weight1, beta
+            )
+        spread = blend_projected(smooth.times(1 - alpha)(x, self.reduction), self.weight1, beta)
         return spread + blend_projected(alpha * start, self.weight2, beta)
 
 
@@ -114,6 +120,8 @@ class APPNP(GraphLayer):
 
     Shapes: x [..., N, F], edge_weight [E] -> [..., N, F].
     """
+
+    reductions = _SCALABLE
 
     def __init__(
         self, K: int, alpha: float, dropout: float = 0.0, cached: bool = False,
@@ -136,7 +144,7 @@ class APPNP(GraphLayer):
         smooth, start = smooth.times(1 - self.alpha), self.alpha * h
         for _ in range(self.K):
             step = smooth.thinned(self.dropout) if self.training and self.dropout else smooth
-            h = step(h, self.aggr, plus=start)
+            h = step(h, self.reduction, plus=start)
         return nodes_last(h)
 
     def extra_repr(self) -> str:

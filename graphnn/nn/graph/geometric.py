@@ -42,7 +42,7 @@ class CFConv(GraphLayer):
     ) -> Tensor:
         graph, src, _ = self.read_both(x, edge_index)
         return self.lin2(
-            propagate(graph, self.message, self.aggr, src=src, edge=(edge_weight, edge_attr))
+            propagate(graph, self.message, self.reduction, src=src, edge=(edge_weight, edge_attr))
         )
 
     def message(self, x_j: Tensor, x_i: None, edge: tuple[Tensor, Tensor]) -> Tensor:
@@ -61,6 +61,8 @@ class EGNNConv(GraphLayer):
 
     Shapes: x [N, channels]; pos [N, D]; edge_attr [E, edge_dim] -> the new x and pos.
     """
+
+    reductions = ("sum", "add")
 
     def __init__(
         self, channels: int, hidden_channels: int | None = None, edge_dim: int = 0, **options: Any

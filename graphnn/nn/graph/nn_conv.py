@@ -65,4 +65,4 @@ class NNConv(GraphLayer):
         if lin is not None and dst is not None:
             own = lin(dst) if own is None else lin(dst) + own
         message, edge = edge_network(self.nn, edge_attr, (src.shape[1], self.out_channels))
-        return propagate(graph, message, self.aggr, src=dense(src), edge=edge, plus=own)
+        return propagate(graph, message, self.reduction, src=dense(src), edge=edge, plus=own)

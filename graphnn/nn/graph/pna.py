@@ -12,10 +12,8 @@ from graphnn.graph import Graph
 from graphnn.nn.classic.activations import activation
 from graphnn.nn.graph.base import GraphLayer
 from graphnn.ops import propagate
-from graphnn.runtime.memory import accumulator
+from graphnn.ops.aggregation import aggregation
 
-_Reduce = Callable[..., Tensor]
-_LEAST_VARIANCE = 1e-5  # as in PyG, one below it has a root of zero, with no infinite slope
 _AGGREGATORS = ("sum", "mean", "min", "max", "var", "std")
 _SCALERS: dict[str, Callable[..., Any]] = {
     "identity": lambda degree, means: torch.ones_like(degree),
@@ -35,6 +33,8 @@ class PNAConv(GraphLayer):
 
     Shapes: x [N, in_channels]; edge_attr [E, edge_dim] -> [N, out_channels].
     """
+
+    reductions = ("sum", "add")  # it has `aggregators` instead
 
     def __init__(
         self, in_channels: int, out_channels: int, aggregators: Sequence[str],
@@ -76,43 +76,16 @@ class PNAConv(GraphLayer):
         parts = [
             t.chunk(self.towers, 1) if self.divide_input else [t] * self.towers for t in (src, dst)
         ]
-        outs = []
+        reductions, outs = aggregation(self.aggregators), []
         for pre, post, x_j, x_i in zip(self.pre_nns, self.post_nns, *parts, strict=True):
-            reduce = partial(propagate, graph, src=x_j, edge=z)
-            found = torch.cat(self._aggregate(reduce, pre, x_i), 1)
+            message = partial(self.message, pre)
+            found = propagate(graph, message, reductions, src=x_j, dst=x_i, edge=z)
             outs.append(post(torch.cat([x_i, *(found * factor for factor in factors)], 1)))
         return self.lin(torch.cat(outs, 1))
 
-    def _aggregate(self, reduce: _Reduce, pre: torch.nn.Module, targets: Tensor) -> list[Tensor]:
-        def message(x_j: Tensor, x_i: Tensor, z: Tensor | None) -> Tensor:
-            edge = [] if self.edge_encoder is None else [self.edge_encoder(z)]
-            return pre(torch.cat([x_i, x_j, *edge], -1))
-
-        found = {}
-        if {"var", "std"} & set(self.aggregators):
-            found = _moments(reduce, message, targets)
-        for name in self.aggregators:
-            if name not in found:
-                found[name] = reduce(message, name, dst=targets)
-        return [found[name] for name in self.aggregators]
-
-
-def _moments(reduce: _Reduce, message: Callable[..., Tensor], targets: Tensor) -> dict[str, Tensor]:
-    """Taken about a first estimate of the mean, since squares of large messages would cancel."""
-    with torch.no_grad():
-        estimate = reduce(message, "mean", dst=targets).detach()
-    centres = estimate.to(accumulator(estimate.dtype)).nan_to_num(0.0, 0.0, 0.0)
-
-    def deviation(x_j: Tensor, target: tuple[Tensor, Tensor], z: Tensor | None) -> Tensor:
-        x_i, centre = target
-        return message(x_j, x_i, z) - centre
-
-    offset = reduce(deviation, "mean", dst=(targets, centres))
-    squares = reduce(lambda *row: deviation(*row).square(), "mean", dst=(targets, centres))
-    variance = squares - offset.square()
-    std = variance.clamp(min=_LEAST_VARIANCE).sqrt().masked_fill(variance <= _LEAST_VARIANCE, 0.0)
-    found = {"mean": centres + offset, "var": variance, "std": std}
-    return {name: values.to(estimate.dtype) for name, values in found.items()}
+    def message(self, pre: torch.nn.Module, x_j: Tensor, x_i: Tensor, z: Tensor | None) -> Tensor:
+        edge = [] if self.edge_encoder is None else [self.edge_encoder(z)]
+        return pre(torch.cat([x_i, x_j, *edge], -1))
 
 
 class _MeanDegrees(torch.nn.Module):

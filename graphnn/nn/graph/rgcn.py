@@ -64,9 +64,9 @@ class RGCNConv(GraphLayer):
             src, message = weight.flatten(0, 1), None
         elif src.dim() != 2:
             raise ValueError(f"RGCNConv takes [nodes, features], not shape {list(src.shape)}")
-        if self.aggr in ("max", "min"):
+        if not self.reduction.is_linear:
             to_pairs, onward = by_relation(graph if message else rows, relations, count)
-            pooled = propagate(to_pairs, messages.copy, self.aggr, src=src)
+            pooled = propagate(to_pairs, messages.copy, self.reduction, src=src)
             return propagate(onward, message or messages.copy, src=pooled, plus=own)
         share = relation_means(graph, relations, count, src.dtype) if self.aggr == "mean" else None
         if message is None:

@@ -18,6 +18,7 @@ from graphnn.nn.graph.base import (
 )
 from graphnn.nn.graph.projection import projection
 from graphnn.ops import SparseFeatures, messages, propagate
+from graphnn.ops.aggregation import Aggr
 
 
 class SAGEConv(GraphLayer):
@@ -28,11 +29,13 @@ class SAGEConv(GraphLayer):
     Shapes: x [..., N, in_channels], or a pair for sources and targets -> [..., N, out_channels].
     """
 
+    joins_reductions = True
+
     def __init__(
         self,
         in_channels: Channels,
         out_channels: int,
-        aggr: str = "mean",
+        aggr: Aggr = "mean",
         normalize: bool = False,
         root_weight: bool = True,
         project: bool = False,
@@ -46,7 +49,8 @@ class SAGEConv(GraphLayer):
         if project and src_channels == -1:
             raise ValueError("SAGEConv needs in_channels to project")
         self.lin = projection(src_channels, src_channels) if project else None
-        self.lin_l = projection(src_channels, out_channels, bias)
+        count = 1 if isinstance(aggr, str) or src_channels == -1 else len(aggr)
+        self.lin_l = projection(count * src_channels, out_channels, bias)
         self.lin_r = projection(dst_channels, out_channels, bias=False) if root_weight else None
 
     def forward(self, x: Nodes, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
@@ -59,13 +63,13 @@ class SAGEConv(GraphLayer):
         is_narrowed = isinstance(src, SparseFeatures) or (
             self.out_channels < src.shape[-1] and graph.num_src <= graph.num_dst
         )
-        if is_narrowed and self.aggr not in ("max", "min"):
+        if is_narrowed and self.reduction.is_linear:
             h = nodes_first(lin_l(src, add_bias=False))
             plus = None if own is None else nodes_first(own)
-            out = nodes_last(propagate(graph, messages.copy, self.aggr, src=h, plus=plus))
+            out = nodes_last(propagate(graph, messages.copy, self.reduction, src=h, plus=plus))
             if lin_l.bias is not None:
                 out = out + lin_l.bias.to(out.dtype)
         else:
-            h = propagate(graph, messages.copy, self.aggr, src=nodes_first(dense(src)))
+            h = propagate(graph, messages.copy, self.reduction, src=nodes_first(dense(src)))
             out = lin_l(nodes_last(h), plus=own)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out

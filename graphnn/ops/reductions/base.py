@@ -84,6 +84,8 @@ class Reduction(ABC):
     name: ClassVar[str]
     is_quick_in_torch: ClassVar[bool] = False
     """Whether, on a few edges, `reference` costs less than a kernel."""
+    is_linear: ClassVar[bool] = False
+    """Whether a linear map of the messages may be applied to the result instead."""
     takes_plus: ClassVar[bool] = True
     """Whether its kernel's result is the answer, so that the kernel can add `plus`."""
 

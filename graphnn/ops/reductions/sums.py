@@ -22,7 +22,7 @@ from graphnn.ops.reductions.base import (
 @dataclass(frozen=True)
 class Sum(Reduction):
     name = "sum"
-    is_quick_in_torch = True
+    is_quick_in_torch = is_linear = True
 
     def reference(self, steps: Steps, messages: Tensor) -> Tensor:
         graph, rows = steps.graph, widened(messages)
@@ -39,7 +39,7 @@ class Sum(Reduction):
 @dataclass(frozen=True)
 class Mean(Reduction):
     name = "mean"
-    is_quick_in_torch = True
+    is_quick_in_torch = is_linear = True
 
     def reference(self, steps: Steps, messages: Tensor) -> Tensor:
         total = steps.reduce(SUM, widened(messages))

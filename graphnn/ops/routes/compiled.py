@@ -8,8 +8,8 @@ import dataclasses
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from graphnn.graph import Graph
 from graphnn.graph.graph import Key
 from graphnn.graph.lookup import from_key
 from graphnn.ops import messages
@@ -18,8 +18,10 @@ from graphnn.ops.routes import built_in as built_in_route
 from graphnn.ops.routes import edgewise, traced
 from graphnn.ops.routes.call import Call
 from graphnn.ops.sites.layouts import each
-from graphnn.ops.tracing import replaying
+from graphnn.ops.tracing import compiled_chunks, launching, replaying
+from graphnn.ops.tracing.terms import RANDOM, terms_in
 from graphnn.ops.tracing.tracer import as_constant
+from graphnn.runtime.modes import is_transforming
 
 
 def built_in(call: Call) -> Any:
@@ -28,17 +30,19 @@ def built_in(call: Call) -> Any:
 
 
 def users(call: Call) -> Any:
-    """The message runs as written, so Dynamo sees all that it reads and does.
+    """The message runs as written, so the tracer sees all that it reads and does.
 
     If a kernel takes its place, the rows for each edge are dead code, which the compiler drops.
     """
-    graph, reduction = call.graph, _as_constants(call.reduction)
-    key, sizes = graph.key(), (graph.num_src, graph.num_dst, graph.shared_ids)
+    graph, reduction, key = call.graph, _as_constants(call.reduction), call.graph.key()
+    listed = key
+    if "n" in key[-1]:  # the number of edges without loops depends on the ids, so it is found once
+        listed = from_key(*key).endpoints(), graph.num_src, graph.num_dst, graph.shared_ids, ""
     for _ in range(1):  # Dynamo never ends a graph within a loop, so the two stay in one
-        edges, src, dst = _spread(key, call.src, call.dst)
+        src, dst = _spread(listed, call.src, call.dst)
         values = edgewise.send(call, src, dst)
         operands = call.src, call.dst, call.edge, call.plus
-        out = _reduce(key, (edges, *sizes, ""), reduction, values, *operands)
+        out = _reduce(key, listed, reduction, values, *operands)
     return out
 
 
@@ -50,26 +54,43 @@ def _built_in(key: Key, message: Any, reduction: Any, *operands: Any) -> Any:
 
 
 @torch.compiler.allow_in_graph
-def _spread(key: Key, src: Any, dst: Any) -> tuple[Tensor, Any, Any]:
-    graph = from_key(*key)
-    edges = graph.endpoints()  # first, so that both ends get the same symbol for their number
-    steps = edgewise.Edgewise(graph, use_kernels=True)
+def _spread(key: Key, src: Any, dst: Any) -> tuple[Any, Any]:
+    steps = edgewise.Edgewise(from_key(*key), use_kernels=True)
     src, dst = each(steps.from_sources, src), each(steps.from_targets, dst)
-    replaying.start(edges.shape[1], src, dst)
-    return edges, src, dst
+    replaying.start(src, dst)
+    return src, dst
 
 
 @torch.compiler.allow_in_graph
 def _reduce(key: Key, listed: Key, reduction: Any, values: Any, *operands: Any) -> Any:
     recording = replaying.stop()
+    call = Call(from_key(*listed), None, _rebuilt(reduction), *operands)
+    call.reduction.check(call.graph, values)
     if recording is not None:
-        message = recording.message(operands[2], values)
-        call = Call(from_key(*key), message, _rebuilt(reduction), *operands)
-        if not isinstance(out := traced.again(call, recording.num_edges), str):
+        message = recording.message(call.edge, values)
+        out = _replaced(Call(from_key(*key), message, call.reduction, *operands), call.graph)
+        if not isinstance(out, str):
             return out
-    is_counted = "n" in key[-1]  # the number of edges without loops depends on the ids
-    call = Call(from_key(*(listed if is_counted else key)), None, _rebuilt(reduction), *operands)
-    return call.with_plus(edgewise.Edgewise(call.graph, True).finish(call.reduction, values))
+    return call.with_plus(edgewise.Edgewise(call.graph, True).reduce(call.reduction, values))
+
+
+def _replaced(call: Call, listed: Graph) -> Any:
+    """The result by the routes of eager mode, or why the rows that were made must be used."""
+    found = traced.planned(call, listed.num_edges)
+    if isinstance(found, str):
+        return found
+    plan = found.plan
+    if any(term.side & RANDOM for term in terms_in(plan.result)):
+        return "it has drawn its random numbers"
+    if not (is_transforming() or torch.compiler.is_exporting()):
+        found = found._replace(edges_to_chunk=call.graph.num_given_edges())
+    if not isinstance(out := traced.by_kernel(call, found), str):
+        return out
+    call.graph = listed
+    if not traced.is_too_large(call, found, plan.width):
+        return traced.once_per_node(call, found)
+    values = launching.hoisted_values(listed, plan, found.inputs)
+    return call.with_plus(compiled_chunks.in_chunks(traced.job_of(listed, plan), listed, values))
 
 
 def _as_constants(thing: Any) -> Any:

@@ -84,7 +84,14 @@ def _is_users(call: Situation) -> bool:
 
 
 def _under_dynamo(call: Situation) -> bool:
-    return call.mode == DYNAMO and call.message is None
+    return call.message is None and call.mode == DYNAMO
+
+
+def _compiled(call: Call) -> Any:
+    # Imported here, by the tracer, because the module needs torch._dynamo.
+    from graphnn.ops.routes.compiled import users
+
+    return users(call)
 
 
 def _on_rows_for(runner: Callable[[Call, Runner], Any]) -> Callable[[Situation], Runner]:
@@ -103,7 +110,7 @@ ROUTES = (
     Route("few edges", "reference", AUTO, _on_rows, few_edges.offer, few_edges.HOW),
     Route("relations", "sparse", KERNELS, _is_relational, relational.offer, _FUSED),
     Route("built-in", "sparse", KERNELS, _is_built_in, built_in.offer, _FUSED),
-    Route("compiled", "sparse", FAST, _under_dynamo, _always(traced.under_dynamo), ""),
+    Route("compiled", "sparse", FAST, _under_dynamo, _always(_compiled), edgewise.HOW),
     Route("generated", "sparse", FAST, _is_users, traced.offer(traced.by_kernel), ""),
     Route("chunks", "sparse", FAST, _is_users, traced.offer(traced.in_chunks), ""),
     Route("once per node", "sparse", FAST, _is_users, traced.offer(traced.once_per_node), ""),

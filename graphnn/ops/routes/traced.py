@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
-
 from graphnn.graph import Graph
 from graphnn.ops.reductions.several import Keep
 from graphnn.ops.routes import limits
@@ -15,22 +13,23 @@ from graphnn.ops.tracing import chunks, launching, refusals
 from graphnn.ops.tracing.plans import Plan, plan_of
 from graphnn.ops.tracing.terms import (
     DST,
-    RANDOM,
     SRC,
     NotTraced,
     Term,
     evaluate,
     parts_of,
     replaced,
-    terms_in,
 )
 from graphnn.ops.tracing.tracer import Trace
-from graphnn.runtime.modes import is_plain_eager
+from graphnn.runtime.modes import is_plain_eager, setting
+
+_TOO_WIDE = "its edge features grow too wide to store"
 
 
 class Traced(NamedTuple):
     plan: Plan
     inputs: list[Any]
+    edges_to_chunk: Any  # their number, or 0 in a mode that chunks cannot run in
 
 
 def offer(run: Callable[[Call, Traced], Any]) -> Callable[[Situation], Runner | str]:
@@ -50,53 +49,43 @@ def offer(run: Callable[[Call, Traced], Any]) -> Callable[[Situation], Runner | 
     return decide
 
 
-def under_dynamo(call: Call) -> Any:
-    # Imported here, by the tracer, because the module needs torch._dynamo.
-    from graphnn.ops.routes.compiled import users
-
-    return users(call)
-
-
 def by_kernel(call: Call, traced: Traced) -> Any:
     plan = traced.plan
-    if plan.kernel is not None and _is_too_large(call, plan.edge_growth):
-        return "its edge features grow too wide to store"
+    if plan.kernel is not None and is_too_large(call, traced, plan.edge_growth):
+        return _TOO_WIDE
     call.tell("one fused kernel, generated from it")
     return launching.run_kernel(call, plan, traced.inputs)
 
 
 def in_chunks(call: Call, traced: Traced) -> Any:
     graph, plan = call.graph, traced.plan
-    if type(call.reduction) is Keep:
-        return "every edge's row is asked for"
-    if not is_plain_eager() or graph.is_traced():
-        return "chunks need eager mode"
-    if not _is_too_large(call, plan.width):
-        return "a row for each edge is small enough"
-    parts = chunks.chunks_of(graph, limits.CHUNK_NUMBERS[graph.device.type] // plan.width)
-    call.tell(f"it runs in {len(parts)} chunks, with recomputation, because {_obstacle(plan)}")
+    if not is_too_large(call, traced, plan.width):
+        return "a row for each edge is small enough, or must be stored"
+    job, why = job_of(graph, plan), plan.obstacle or _TOO_WIDE
+    call.tell(f"it runs in {len(job.chunks(graph))} chunks, with recomputation, because {why}")
     values = launching.hoisted_values(graph, plan, traced.inputs)
-    sides = [term.side for term in plan.hoisted]
-    return call.with_plus(chunks.in_chunks(parts, partial(_on_edges, plan), sides, values))
+    return call.with_plus(chunks.in_chunks(job, graph, values))
 
 
 def once_per_node(call: Call, traced: Traced) -> Any:
     plan = traced.plan
-    call.tell(f"it runs with a row per edge, because {_obstacle(plan)}")
+    call.tell(f"it runs with a row per edge, because {plan.obstacle or _TOO_WIDE}")
     values = launching.hoisted_values(call.graph, plan, traced.inputs)
     return call.with_plus(_on_edges(plan, call.graph, values))
 
 
-def _obstacle(plan: Plan) -> str:
-    return plan.obstacle or "its edge features grow too wide to store"
+def job_of(graph: Graph, plan: Plan) -> chunks.Job:
+    sides = tuple(term.side for term in plan.hoisted)
+    size = limits.CHUNK_NUMBERS[graph.device.type] // max(plan.width, 1)
+    return chunks.Job(partial(_on_edges, plan), sides, size, setting(graph.device)[1])
 
 
-def _is_too_large(call: Call, width: int) -> bool:
+def is_too_large(call: Call, traced: Traced, width: int) -> bool:
     """Whether a value of this width on every edge is more than should be stored."""
-    if not width or type(call.reduction) is Keep or not is_plain_eager():
+    if not width or type(call.reduction) is Keep:
         return False
     most = limits.STORED_CHUNKS * limits.CHUNK_NUMBERS[call.graph.device.type]
-    return call.graph.num_edges * width > most
+    return bool(traced.edges_to_chunk * width > most)
 
 
 def _on_edges(plan: Plan, graph: Graph, values: Sequence[Any]) -> Any:
@@ -111,24 +100,13 @@ def _to_edges(steps: Edgewise, term: Term, x: Any) -> Any:
     return x
 
 
-def again(call: Call, num_edges: Any) -> Any:
-    """For a message that has already run. The result, or why its own rows must be used."""
-    traced = _planned(call, num_edges)
-    if isinstance(traced, str):
-        return traced
-    if any(term.side & RANDOM for term in terms_in(traced.plan.result)):
-        return "it has drawn its random numbers"
-    out = by_kernel(call, traced)
-    return once_per_node(call, traced) if isinstance(out, str) else out
-
-
 def _traced(call: Call) -> Traced | str:
     message, operands = call.message, (call.src, call.dst, call.edge)
     if not callable(message):
         return "it is not a function"
     if why := refusals.recalled(message, operands):
         return why
-    traced = _planned(call, call.graph.num_edges)
+    traced = planned(call, call.graph.num_edges)
     if isinstance(traced, str) and call.messages is None:
         refusals.remember(message, operands, traced)
     else:
@@ -136,7 +114,7 @@ def _traced(call: Call) -> Traced | str:
     return traced
 
 
-def _planned(call: Call, num_edges: Any) -> Traced | str:
+def planned(call: Call, num_edges: Any) -> Traced | str:
     """The plan for the message, or why it must run whole."""
     trace, why = Trace(num_edges, call.graph.device), ""
     try:
@@ -150,7 +128,9 @@ def _planned(call: Call, num_edges: Any) -> Traced | str:
         if not why:
             call.messages, why = values, "it keeps a value"
     plan = why or plan_of(trace.result, call.reduction)
-    return plan if isinstance(plan, str) else Traced(plan, trace.inputs)
+    if isinstance(plan, str):
+        return plan
+    return Traced(plan, trace.inputs, num_edges if is_plain_eager() else 0)
 
 
 def _with_real_values(graph: Graph, trace: Trace, kept: list[Any]) -> Any:
@@ -164,6 +144,6 @@ def _with_real_values(graph: Graph, trace: Trace, kept: list[Any]) -> Any:
         value = evaluate(term, (), rows)
         if term in stand_ins:
             for x in [x for x in kept if getattr(x, "term", None) is term]:
-                torch.utils.swap_tensors(x, value.clone())
+                x.become(value)
             rows[term] = stand_ins[term]
     return replaced(trace.result, rows.__getitem__)

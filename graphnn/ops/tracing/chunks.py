@@ -13,43 +13,86 @@ from graphnn.graph import Graph
 from graphnn.ops.tracing.terms import DST, EDGE, SRC
 from graphnn.runtime.memory import accumulator
 
-Run = Callable[[Graph, Sequence[Any]], Tensor]
-
 
 class Chunk(NamedTuple):
     graph: Graph
     ids: dict[int, Tensor]  # its sources, targets and edges in the whole graph, each distinct
 
 
-def chunks_of(graph: Graph, size: int) -> list[Chunk]:
-    """Runs of targets with all their edges: about `size`, unless one target has more."""
-    size = 1 << max(size.bit_length() - 1, 0)  # a power of two, so that layers share their chunks
+class Job(NamedTuple):
+    """`run(chunk's graph, its rows of the values)`, for chunks of about `size` edges."""
 
-    def build() -> list[Chunk]:
-        offsets, neighbour, edge = graph.csr()
-        marks = torch.arange(size, graph.num_edges + size, size, device=graph.device)[:-1]
-        cuts = sorted({0, *torch.searchsorted(offsets, marks).tolist(), graph.num_dst})
-        found = []
-        for first, stop in pairwise(cuts):
-            span = slice(int(offsets[first]), int(offsets[stop]))
-            sources, local = neighbour[span].unique(return_inverse=True)
-            targets = torch.repeat_interleave(offsets[first : stop + 1].diff())
-            part = Graph(torch.stack([local.int(), targets]), (len(sources), stop - first))
-            rows = torch.arange(first, stop, device=graph.device)
-            found.append(Chunk(part, {SRC: sources.long(), DST: rows, EDGE: edge[span].long()}))
-        return found
+    run: Callable[[Graph, Sequence[Any]], Tensor]
+    sides: tuple[int, ...]  # of the values
+    size: int
+    autocast: torch.dtype | None
 
-    return graph.derive(("chunks", size), build)
+    def chunks(self, graph: Graph) -> list[Chunk]:
+        """Runs of targets with all their edges. One target may have more than `size`."""
+        size = 1 << max(self.size.bit_length() - 1, 0)  # a power of two, so that layers share them
+        return graph.derive(("chunks", size), lambda: _cut(graph, size))
+
+    def forward(self, graph: Graph, values: Sequence[Any]) -> Tensor:
+        with self._casting(graph):
+            outs = [
+                self.run(chunk.graph, self._rows(chunk, values)) for chunk in self.chunks(graph)
+            ]
+        return torch.cat(outs)
+
+    def gradients(
+        self, graph: Graph, values: Sequence[Any], grad: Tensor, needed: list[int]
+    ) -> list[Tensor]:
+        """Those of the values at the `needed` positions."""
+        chunks, is_recorded = self.chunks(graph), torch.is_grad_enabled()
+        parts = grad.split([chunk.graph.num_dst for chunk in chunks])
+        totals = [
+            grad.new_zeros(values[at].shape, dtype=accumulator(values[at].dtype)) for at in needed
+        ]
+        for chunk, part in zip(chunks, parts, strict=True):
+            rows = self._rows(chunk, values)
+            with torch.enable_grad(), self._casting(graph):
+                for at in needed:  # a tensor in two roles must be two inputs
+                    own = rows[at].view_as(rows[at]) if is_recorded else rows[at].detach()
+                    rows[at] = own.requires_grad_()
+                out = self.run(chunk.graph, rows)
+            if not out.requires_grad:
+                continue
+            inputs = [rows[at] for at in needed]
+            found = torch.autograd.grad(
+                out, inputs, part, create_graph=is_recorded, allow_unused=True
+            )
+            for at, total, each in zip(needed, totals, found, strict=True):
+                if each is not None and self.sides[at]:
+                    total.index_add_(0, chunk.ids[self.sides[at]], each.to(total.dtype))
+                elif each is not None:
+                    total.add_(each)
+        return [total.to(values[at].dtype) for at, total in zip(needed, totals, strict=True)]
+
+    def _rows(self, chunk: Chunk, values: Sequence[Any]) -> list[Any]:
+        pairs = zip(self.sides, values, strict=True)
+        return [x.index_select(0, chunk.ids[side]) if side else x for side, x in pairs]
+
+    def _casting(self, graph: Graph) -> torch.autocast:
+        return torch.autocast(graph.device.type, self.autocast, self.autocast is not None)
 
 
-def in_chunks(chunks: list[Chunk], run: Run, sides: Sequence[int], values: Sequence[Any]) -> Tensor:
-    """`run(chunk's graph, its rows of values)` for each chunk, joined."""
-    return _Chunked.apply(chunks, run, sides, *values)
+def _cut(graph: Graph, size: int) -> list[Chunk]:
+    offsets, neighbour, edge = graph.csr()
+    marks = torch.arange(size, graph.num_edges + size, size, device=graph.device)[:-1]
+    cuts = sorted({0, *torch.searchsorted(offsets, marks).tolist(), graph.num_dst})
+    found = []
+    for first, stop in pairwise(cuts):
+        span = slice(int(offsets[first]), int(offsets[stop]))
+        sources, local = neighbour[span].unique(return_inverse=True)
+        targets = torch.repeat_interleave(offsets[first : stop + 1].diff())
+        part = Graph(torch.stack([local.int(), targets]), (len(sources), stop - first))
+        rows = torch.arange(first, stop, device=graph.device)
+        found.append(Chunk(part, {SRC: sources.long(), DST: rows, EDGE: edge[span].long()}))
+    return found
 
 
-def _rows(chunk: Chunk, sides: Sequence[int], values: Sequence[Any]) -> list[Any]:
-    pairs = zip(sides, values, strict=True)
-    return [x.index_select(0, chunk.ids[side]) if side else x for side, x in pairs]
+def in_chunks(job: Job, graph: Graph, values: Sequence[Any]) -> Tensor:
+    return _Chunked.apply(job, graph, *values)
 
 
 @contextmanager
@@ -64,45 +107,17 @@ def _replaying(state: Any, device: torch.device) -> Iterator[None]:
 
 class _Chunked(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, chunks: list[Chunk], run: Run, sides: Sequence[int], *values: Any
-    ) -> Tensor:
-        tensors = [x if isinstance(x, Tensor) else None for x in values]
+    def forward(ctx: Any, job: Job, graph: Graph, *values: Any) -> Tensor:
         ctx.random = torch.get_rng_state(), get_device_states(*values)
-        kind = chunks[0].graph.device.type
-        ctx.autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
-        ctx.call = chunks, run, sides, [None if isinstance(x, Tensor) else x for x in values]
-        ctx.save_for_backward(*tensors)
-        return torch.cat([run(chunk.graph, _rows(chunk, sides, values)) for chunk in chunks])
+        ctx.call = job, graph, [None if isinstance(x, Tensor) else x for x in values]
+        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in values))
+        return job.forward(graph, values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        chunks, run, sides, numbers = ctx.call
+        job, graph, numbers = ctx.call
         values = [n if x is None else x for n, x in zip(numbers, ctx.saved_tensors, strict=True)]
-        needed = [at for at, need in enumerate(ctx.needs_input_grad[3:]) if need]
-        totals: list[Any] = [None] * len(values)
-        is_recorded = torch.is_grad_enabled()
-        parts = grad.split([chunk.graph.num_dst for chunk in chunks])
+        needed = [at for at, need in enumerate(ctx.needs_input_grad[2:]) if need]
         with _replaying(ctx.random, grad.device):
-            for chunk, part in zip(chunks, parts, strict=True):
-                rows = _rows(chunk, sides, values)
-                with torch.enable_grad(), torch.autocast(*ctx.autocast):
-                    for at in needed:  # a tensor in two roles must be two inputs
-                        own = rows[at].view_as(rows[at]) if is_recorded else rows[at].detach()
-                        rows[at] = own.requires_grad_()
-                    out = run(chunk.graph, rows)
-                if not out.requires_grad:
-                    continue
-                found = torch.autograd.grad(
-                    out, [rows[at] for at in needed], part, create_graph=is_recorded,
-                    materialize_grads=True,
-                )  # fmt: skip
-                for at, each in zip(needed, found, strict=True):
-                    if totals[at] is None:
-                        totals[at] = each.new_zeros(values[at].shape, dtype=accumulator(each.dtype))
-                    each = each.to(totals[at].dtype)
-                    if sides[at]:
-                        totals[at].index_add_(0, chunk.ids[sides[at]], each)
-                    else:
-                        totals[at].add_(each)
-        return None, None, None, *totals
+            found = dict(zip(needed, job.gradients(graph, values, grad, needed), strict=True))
+        return None, None, *map(found.get, range(len(values)))

@@ -24,8 +24,8 @@ class _Step(NamedTuple):
 class Recording(TorchFunctionMode):
     """It changes nothing, so whatever cannot be traced has still run as it was written."""
 
-    def __init__(self, num_edges: Any, src: Any, dst: Any) -> None:
-        self.num_edges, self.src, self.dst = num_edges, src, dst
+    def __init__(self, src: Any, dst: Any) -> None:
+        self.src, self.dst = src, dst
         self.steps: list[_Step] = []
 
     def __torch_function__(
@@ -85,9 +85,9 @@ def _is_for_the_compiler() -> bool:
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL) is not None
 
 
-def start(num_edges: Any, src: Any, dst: Any) -> None:
+def start(src: Any, dst: Any) -> None:
     if _is_for_the_compiler():
-        _thread.recordings.append(Recording(num_edges, src, dst).__enter__())
+        _thread.recordings.append(Recording(src, dst).__enter__())
 
 
 def stop() -> Recording | None:

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from graphnn.ops.pointwise import is_pointwise, writes_in_place
 from graphnn.ops.tracing.rowwise import DROPOUTS, draws, input_at, item_of, term_of
-from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotTraced, Slice, Term, name_of
+from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotTraced, Slice, Term, name_of, plain_torch
 from graphnn.runtime.modes import has_memory, is_tracing, is_transforming, setting
 
 _NOTHING = torch.empty(0, device="meta")
@@ -61,6 +61,24 @@ class StandIn(Tensor):
 
     def __len__(self) -> int:
         return self.owner.num_edges
+
+    def become(self, value: Tensor) -> None:
+        """Turn into a copy of `value`, for a message that has kept this."""
+        from torch.fx.experimental import proxy_tensor  # which is slow to load
+
+        if (recorder := proxy_tensor.get_proxy_mode()) is None:
+            torch.utils.swap_tensors(self, value.clone())
+            return
+        # A tracer knows its tensors by identity, and so they cannot be swapped.
+        proxy = proxy_tensor.get_proxy_slot(value.clone(), recorder.tracer)
+        with plain_torch():
+            if isinstance(value, FakeTensor):
+                blank = torch.empty(value.shape, dtype=value.dtype, device="meta")
+                twin: Tensor = FakeTensor(value.fake_mode, blank, value.device)
+            else:
+                twin = value.clone()
+        torch.utils.swap_tensors(self, twin)
+        proxy_tensor.set_proxy_slot(self, recorder.tracer, proxy)
 
 
 class Trace(TorchFunctionMode):
@@ -184,8 +202,8 @@ class Trace(TorchFunctionMode):
             if kind.broadcasts and x.dim() >= rank and self._is_num_edges(x.shape[0]):
                 return self._input(x, EDGE, x.shape[1:], x.dtype)
             return self._input(x, 0, x.shape, x.dtype)
-        if found in (tuple, list, torch.Size):
-            if found is list and kind.name == "getitem":
+        if isinstance(x, tuple | list):
+            if isinstance(x, list) and kind.name == "getitem":
                 raise NotTraced("it indexes with a list")
             return tuple([self._term(item, rank, kind) for item in x])
         if found is slice:
@@ -288,7 +306,7 @@ def _rank(values: Any) -> int:
     for x in values:
         if type(x) is StandIn:
             rank = max(rank, len(x.term.shape) + 1)
-        elif type(x) is tuple or type(x) is list:
+        elif isinstance(x, tuple | list):
             rank = max(rank, _rank(x))
     return rank
 

@@ -58,6 +58,8 @@ def dense_reduce(reduce, values, targets, num_dst):
         mine = values[targets == node]
         if reduce == "sum" or len(mine) == 0:
             rows.append(mine.sum(0))
+        elif reduce in ("var", "std"):
+            rows.append(getattr(mine, reduce)(0, correction=0) if len(mine) > 1 else 0 * mine[0])
         else:
             rows.append(mine.mean(0) if reduce == "mean" else getattr(mine, reduce)(0).values)
     return torch.stack(rows)

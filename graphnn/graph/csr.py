@@ -1,6 +1,7 @@
 """Edges grouped by the row that they are reduced into, and that work cut into even pieces."""
 
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy
@@ -17,7 +18,6 @@ ROW_COST = 4  # in edges
 
 BINNED_EDGES, BIN_EDGES, MAX_BINS = 1 << 19, 1 << 15, 1024
 
-_NO_SLOTS = torch.zeros(0, dtype=torch.int64)
 _ROWS = numpy.arange(2 * TINY, dtype=numpy.int32)
 
 
@@ -29,7 +29,8 @@ class Csr(NamedTuple):
     edge: Tensor  # [E], the edge's id
 
 
-class Segments(NamedTuple):
+@dataclass(eq=False)
+class Segments:
     """A `Csr` whose long rows, the hubs, are cut into several segments.
 
     A kernel reduces each segment on its own. A whole row goes straight to the output. A piece
@@ -42,7 +43,7 @@ class Segments(NamedTuple):
     slot: Tensor  # [S], -1 for a whole row
     neighbour: Tensor  # [E]
     edge: Tensor  # [E]
-    slot_row: Tensor  # [slots], the hub that each piece belongs to
+    num_slots: int
     hubs: "Segments | None"
 
     @property
@@ -50,13 +51,15 @@ class Segments(NamedTuple):
         """What every kernel takes first."""
         return self.offsets, self.row, self.slot, self.neighbour, self.edge
 
-    @property
+    @cached_property
     def num_tasks(self) -> int:
         return self.tasks.shape[0] - 1
 
-    @property
-    def num_slots(self) -> int:
-        return self.slot_row.shape[0]
+    @cached_property
+    def words(self) -> tuple[int, ...]:
+        """The same for a CPU kernel, as addresses after that of `tasks`; and then two sizes."""
+        addresses = [each.data_ptr() for each in (self.tasks, *self.arrays)]
+        return *addresses, self.edge.shape[0], self.num_slots
 
 
 def sort_by_row(
@@ -128,7 +131,7 @@ def split_hubs(csr: Csr) -> Segments:
     limit, count = SEGMENT_EDGES[csr.offsets.device.type], csr.offsets.shape[0] - 1
     if csr.offsets.is_cpu and csr.edge.shape[0] <= limit and count * ROW_COST <= TASK_COST:
         tasks, rows, slots = _one_task(count)
-        return Segments(tasks, csr.offsets, rows, slots, csr.neighbour, csr.edge, _NO_SLOTS, None)
+        return Segments(tasks, csr.offsets, rows, slots, csr.neighbour, csr.edge, 0, None)
     rows = _ids(count, csr.offsets)
     ends: Any = csr.offsets.numpy() if rows.is_cpu else csr.offsets
     if csr.edge.shape[0] <= limit or (ends[1:] - ends[:-1]).max() <= limit:
@@ -142,11 +145,10 @@ def split_hubs(csr: Csr) -> Segments:
     is_hub = pieces > 1
     is_piece = is_hub[row]
     slot = torch.where(is_piece, is_piece.cumsum(0, dtype=torch.int32) - 1, -1)
-    slot_row = row[is_piece].long()
-    slots = _ids(slot_row.shape[0], row)
+    slots = _ids(int(is_piece.sum()), row)
     hub_offsets = torch.cat([slots[:1], pieces[is_hub].cumsum(0, dtype=torch.int32)])
     hubs = _whole_rows(Csr(hub_offsets, slots, slots), rows[is_hub])
-    return Segments(_tasks(offsets), offsets, row, slot, csr.neighbour, csr.edge, slot_row, hubs)
+    return Segments(_tasks(offsets), offsets, row, slot, csr.neighbour, csr.edge, len(slots), hubs)
 
 
 @cache
@@ -161,9 +163,7 @@ def _one_task(count: int) -> tuple[Tensor, ...]:
 
 def _whole_rows(csr: Csr, rows: Tensor) -> Segments:
     slot = torch.full_like(rows, -1)
-    return Segments(
-        _tasks(csr.offsets), csr.offsets, rows, slot, csr.neighbour, csr.edge, _NO_SLOTS, None
-    )
+    return Segments(_tasks(csr.offsets), csr.offsets, rows, slot, csr.neighbour, csr.edge, 0, None)
 
 
 def _tasks(offsets: Tensor) -> Tensor:

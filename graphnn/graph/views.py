@@ -1,6 +1,7 @@
 """Graphs derived from another: reversed, with or without self-loops, and from its edges."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy
@@ -166,7 +167,7 @@ class Incidence(View):
 
     def segments(self) -> Segments:
         grouped = self._parent.segments()
-        return self.derive("segments", lambda: grouped._replace(neighbour=grouped.edge))
+        return self.derive("segments", lambda: replace(grouped, neighbour=grouped.edge))
 
     def _list_edges(self) -> Tensor:
         targets = self.targets()

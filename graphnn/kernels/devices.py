@@ -6,7 +6,6 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from graphnn.graph import Graph
 from graphnn.runtime.interrupts import import_whole
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -17,6 +16,6 @@ if find_spec("triton") is not None:
     VERSIONS["cuda"] = "cuda"
 
 
-def version(family: str, data: Tensor | Graph) -> ModuleType:
-    """The family's launchers for the device of `data`. Numba or Triton loads here."""
-    return import_whole(f"graphnn.kernels.{family}.{VERSIONS[data.device.type]}")
+def version(family: str, tensor: Tensor) -> ModuleType:
+    """The family's launchers for the device of `tensor`. Numba or Triton loads here."""
+    return import_whole(f"graphnn.kernels.{family}.{VERSIONS[tensor.device.type]}")

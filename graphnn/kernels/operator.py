@@ -153,7 +153,9 @@ def is_recorded(arguments: Sequence[Any]) -> bool:
 
 def readable(x: Any) -> Any:
     """A tensor whose memory holds its numbers in order. Anything else is left as it is."""
-    return x.resolve_neg().contiguous() if isinstance(x, Tensor) else x
+    if x is None or type(x) in (int, float) or (x.is_contiguous() and not x.is_neg()):
+        return x
+    return x.resolve_neg().contiguous()
 
 
 def require_rows(graph: Graph, x: Tensor | None, count: int) -> None:
@@ -175,7 +177,7 @@ def _save(
 
 def _backward(ctx: Any, *grads: Tensor | None) -> Any:
     needed = ctx.needs_input_grad
-    if all(grad is None for grad in grads):
+    if grads[0] is None and all(grad is None for grad in grads):
         return (None,) * len(needed)
     saved = ctx.saved_tensors, ctx.rest
     return None, None, *ctx.operator.backward(ctx.graph, saved, grads, needed[2:])

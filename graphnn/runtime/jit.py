@@ -63,7 +63,7 @@ class Kernel:
 
     def __init__(self, build: Callable[..., Body], is_private: bool = False) -> None:
         self._build, self._is_private = build, is_private
-        self._versions: dict[Hashable, tuple[CFunc, struct.Struct, Any]] = {}
+        self._versions: dict[Hashable, Version] = {}
 
     def __call__(self, constants: tuple[Hashable, ...], tasks: int, *arguments: Argument) -> None:
         kinds: Any = [*map(type, arguments)]
@@ -73,18 +73,30 @@ class Kernel:
                 words[at] = 0
             elif kind is not int and kind is not float:
                 kinds[at], words[at] = words[at].dtype, words[at].data_ptr()
-        kinds = tuple(kinds)
-        version = self._versions.get((constants, kinds))
-        if version is None:
-            layout = struct.Struct("qq" + "".join("d" if k is float else "q" for k in kinds))
+        self.version(constants, tuple(kinds))(tasks, *words)
+
+    def version(self, constants: tuple[Hashable, ...], kinds: tuple[Any, ...]) -> "Version":
+        """For arguments of these kinds: a tensor's dtype, or else Python's type."""
+        found = self._versions.get((constants, kinds))
+        if found is None:
             with uninterrupted():
                 callback = _compile(self._build, constants, kinds, self._is_private)
-                version = callback, layout, ctypes.c_char * layout.size
-                version = self._versions.setdefault((constants, kinds), version)
-        callback, layout, buffer_type = version
-        block = buffer_type()
-        layout.pack_into(block, 0, 0, tasks, *words)
-        if _parallel_for(0, tasks, 1, callback.address, block):
+                found = self._versions.setdefault((constants, kinds), Version(callback, kinds))
+        return found
+
+
+class Version:
+    """A compiled kernel, called with the number of tasks, and with addresses for its tensors."""
+
+    def __init__(self, callback: CFunc, kinds: tuple[Any, ...]) -> None:
+        layout = struct.Struct("qq" + "".join("d" if kind is float else "q" for kind in kinds))
+        self.callback, self._address = callback, callback.address
+        self._pack, self._block_type = layout.pack_into, ctypes.c_char * layout.size
+
+    def __call__(self, tasks: int, *words: int | float) -> None:
+        block = self._block_type()
+        self._pack(block, 0, 0, tasks, *words)
+        if _parallel_for(0, tasks, 1, self._address, block):
             raise RuntimeError("torch could not start its threads")
 
 

@@ -16,6 +16,8 @@ from graphnn.kernels.program.passes import Pass
 from graphnn.kernels.program.text import as_text
 from graphnn.runtime.jit import Body, Kernel
 
+_GRAPH = (torch.int64, *[torch.int32] * 5, int, int)  # the kinds of `Segments.words`
+
 
 class _Recipe:
     """All that a kernel is compiled from. Its text names the kernel on disk."""
@@ -63,13 +65,18 @@ class Launcher:
     def __init__(self, step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> None:
         choices, self._choice = tilings(step, sizes, dtype)
         self._constants, self._sizes = (_recipe(step, tuple(choices), dtype),), sizes
+        self._latest: tuple[Any, Any] = None, None
         self.needs_spare_rows = not all(tile.is_open for tile in choices[self._choice])
 
     def num_tasks(self, segments: Segments) -> int:
         return segments.num_tasks
 
     def __call__(self, segments: Segments, arguments: list[Any]) -> None:
-        graph: Any = segments.tasks, *segments.arrays, segments.edge.shape[0], segments.num_slots
-        _generated(
-            self._constants, segments.num_tasks, self._choice, *graph, *self._sizes, *arguments
-        )
+        kinds = [float if type(x) is float else x.dtype for x in arguments]
+        known, version = self._latest
+        if kinds != known:
+            sizes = [int] * len(self._sizes)
+            version = _generated.version(self._constants, (int, *_GRAPH, *sizes, *kinds))
+            self._latest = kinds, version
+        words = [x if type(x) is float else x.data_ptr() for x in arguments]
+        version(segments.num_tasks, self._choice, *segments.words, *self._sizes, *words)

@@ -10,21 +10,23 @@ from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.graph.csr import Segments
-from graphnn.kernels.devices import version
+from graphnn.graph.views import View
+from graphnn.kernels.devices import VERSIONS
 from graphnn.kernels.operator import readable
 from graphnn.kernels.program import reference
 from graphnn.kernels.program.passes import Visit, visits
 from graphnn.kernels.program.program import EDGE, SHARED, SOURCE, TARGET, Program
+from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.memory import empty
 
 
 class _Launch:
     """A visit, with a back end's launcher for it."""
 
-    def __init__(self, visit: Visit, back_end: ModuleType, dtype: torch.dtype) -> None:
+    def __init__(self, visit: Visit, back_end: ModuleType, dtype: torch.dtype, device: Any) -> None:
         self.visit, self.launcher = visit, back_end.Launcher(visit.step, visit.sizes, dtype)
-        self.join = visit.join and _Launch(visit.join, back_end, dtype)
-        self.places = [*visit.reads, *visit.writes]
+        self.join = visit.join and _Launch(visit.join, back_end, dtype, device)
+        self.places, self.device = [*visit.reads, *visit.writes], device
         self.variables, self.grand_totals = (
             [
                 ([visit.sizes[axis] for axis in x.shape], torch.int32 if x.is_id else dtype)
@@ -32,56 +34,56 @@ class _Launch:
             ]
             for folds in (visit.step.variables, visit.step.grand_totals)
         )
+        self.no_pieces = [torch.empty(0, dtype=kind, device=device) for _, kind in self.variables]
 
-    def __call__(self, segments: Segments, values: list[Any], device: torch.device) -> None:
+    def __call__(self, segments: Segments, values: list[Any]) -> None:
         """Fill in this visit's results among the `values`."""
-        launcher = self.launcher
-        if rows := segments.num_slots + launcher.needs_spare_rows * launcher.num_tasks(segments):
-            pieces = [empty((rows, *row), dtype, device) for row, dtype in self.variables]
-        else:
-            pieces = [_nothing(dtype, device) for _, dtype in self.variables]
-        totals = [
-            empty((launcher.num_tasks(segments), *row), dtype, device)
-            for row, dtype in self.grand_totals
-        ]
-        launcher(segments, [*[values[at] for at in self.places], *pieces, *totals])
+        launcher, pieces, totals = self.launcher, self.no_pieces, []
+        if segments.num_slots or launcher.needs_spare_rows:
+            spare = launcher.needs_spare_rows * launcher.num_tasks(segments)
+            pieces = self._allocated(self.variables, segments.num_slots + spare)
+        if self.grand_totals:
+            totals = self._allocated(self.grand_totals, launcher.num_tasks(segments))
+        launcher(segments, [values[at] for at in self.places] + pieces + totals)
         if segments.hubs is not None and self.join is not None:
-            self.join(segments.hubs, [*values, *pieces], device)
-        for at, by_task in zip(self.visit.totals, totals, strict=True):
-            values[at].copy_(by_task.sum(0).view_as(values[at]))
+            self.join(segments.hubs, values + pieces)
+        for at, by_task in enumerate(totals):
+            out = values[self.visit.totals[at]]
+            out.copy_(by_task.sum(0).view_as(out))
+
+    def _allocated(self, layouts: list[Any], rows: int) -> list[Tensor]:
+        return [empty((rows, *row), dtype, self.device) for row, dtype in layouts]
 
 
 @cache
-def _nothing(dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.empty(0, dtype=dtype, device=device)
-
-
-@cache
-def _launches(program: Program, back_end: ModuleType) -> list[_Launch] | None:
+def _launches(program: Program, device: torch.device, back_end: str) -> list[_Launch] | None:
     """None if a row is too wide for this back end to hold."""
-    found = [_Launch(visit, back_end, program.dtype) for visit in visits(program)[0]]
+    module = import_whole(f"graphnn.kernels.program.{back_end}")
+    found = [_Launch(visit, module, program.dtype, device) for visit in visits(program)[0]]
     return found if all(each.launcher.is_possible for each in found) else None
 
 
-def fits(program: Program, graph: Graph) -> bool:
-    """Whether the kernels for the graph's device can run the program whole."""
-    return _launches(program, version("program", graph)) is not None
+def fits(program: Program, device: torch.device) -> bool:
+    """Whether the device's kernels can run the program whole. Those for the CPU always can."""
+    back_end = VERSIONS[device.type]
+    return back_end == "cpu" or _launches(program, device, back_end) is not None
 
 
 def launch(graph: Graph, program: Program, inputs: Sequence[Any]) -> tuple[Tensor, ...]:
     """The outputs. An input that none of them reads may be None."""
     if program.copies and (copied := _copy(graph, program, inputs)) is not None:
         return (copied,)
-    launches = _launches(program, version("program", graph))
+    device = graph.device
+    launches = _launches(program, device, VERSIONS[device.type])
     if launches is None:  # only a derivative can get here
         if len(program.outputs) == 1:
             return reference.evaluate(graph, program, inputs)
         return tuple(launch(graph, each, inputs)[0] for each in program.one_by_one)
-    device, values = graph.device, [*map(readable, inputs)]
+    values = [*map(readable, inputs)]
     for side, row, dtype in visits(program)[1]:
         values.append(empty(row if side == SHARED else (count(graph, side), *row), dtype, device))
     for each in launches:
-        each((graph.reversed() if each.visit.is_reversed else graph).segments(), values, device)
+        each((graph.reversed() if each.visit.is_reversed else graph).segments(), values)
     return tuple(values[len(inputs) : len(inputs) + len(program.outputs)])
 
 
@@ -97,7 +99,7 @@ def _copy(graph: Graph, program: Program, inputs: Sequence[Any]) -> Tensor | Non
     rows: Tensor | None = None
     if output.side == EDGE and side in (SOURCE, TARGET):
         rows = graph.endpoints()[0 if side == SOURCE else 1]
-    elif {side, output.side} == {SOURCE, TARGET}:
+    elif isinstance(graph, View) and {side, output.side} == {SOURCE, TARGET}:
         rows = (graph if side == SOURCE else graph.reversed()).lookup()
     if rows is None:
         return None

@@ -72,15 +72,10 @@ class _Evaluate(Operator):
         self, graph: Graph, saved: Saved, grads: Gradients, needed: Sequence[bool]
     ) -> Gradients:
         program, needed = saved[1][0], needed[1:]
-        given = [grad for grad in grads if grad is not None]
         derivative, positions = programs.backward(program, _are_given(grads), needed)
         found: list[Any] = [None] * len(needed)
         if positions:
-            inputs = [*_restored(saved), *given]
-            if any(map(is_legacy_batchedtensor, given)):  # their vmap cannot take lists
-                results = reference.evaluate(graph, derivative, inputs)
-            else:
-                results = self(graph, derivative, *inputs)
+            results = self._derive(graph, derivative, saved, grads)
             for at, result in zip(positions, results, strict=True):
                 found[at] = result
         for output, grad in zip(program.outputs, grads, strict=True):
@@ -92,9 +87,14 @@ class _Evaluate(Operator):
     def jvp(self, graph: Graph, saved: Saved, tangents: Gradients) -> Any:
         program, tangents = saved[1][0], tangents[1:]
         derivative = programs.forward_mode(program, _are_given(tangents))
-        given = [each for each in tangents if each is not None]
-        results = iter(self(graph, derivative, *_restored(saved), *given))
+        results = iter(self._derive(graph, derivative, saved, tangents))
         return tuple(None if output.term is None else next(results) for output in program.outputs)
+
+    def _derive(self, graph: Graph, derivative: Program, saved: Saved, seeds: Gradients) -> Any:
+        given = [seed for seed in seeds if seed is not None]
+        if any(map(is_legacy_batchedtensor, given)):  # their vmap cannot take a list of tensors
+            return reference.evaluate(graph, derivative, [*_restored(saved), *given])
+        return self(graph, derivative, *_restored(saved), *given)
 
     def vmap(self, graph: Graph, size: int, dims: Sequence[Any], *arguments: Any) -> Any:
         program, *inputs = arguments

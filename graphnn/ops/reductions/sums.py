@@ -27,7 +27,7 @@ class Sum(Reduction):
     def reference(self, steps: Steps, messages: Tensor) -> Tensor:
         graph, rows = steps.graph, widened(messages)
         total = rows.new_zeros((graph.num_dst, *rows.shape[1:]))
-        return narrowed(total.index_add(0, graph.endpoint_rows()[1], rows), messages)
+        return narrowed(total.index_add_(0, graph.endpoint_rows()[1], rows), messages)
 
     def generated(self, draft: Draft, messages: Any) -> list[Result]:
         return [Result(messages, draft.read(messages, flat=True))]

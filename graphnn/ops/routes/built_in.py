@@ -1,74 +1,33 @@
 """A built-in message is traced once for each layout of its operands, and runs as a kernel."""
 
-import sys
 from functools import lru_cache
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from graphnn.ops.checks import check_device
 from graphnn.ops.messages import kind_of
 from graphnn.ops.reductions import Reduction
-from graphnn.ops.routes.call import Call, Rows, Runner, Situation
+from graphnn.ops.routes.call import MANY, Call
+from graphnn.ops.sites.layouts import each
 from graphnn.ops.tracing import launching
 from graphnn.ops.tracing.plans import Plan, plan_of
-from graphnn.ops.tracing.terms import NotTraced
+from graphnn.ops.tracing.terms import NotTraced, plain_torch
 from graphnn.ops.tracing.tracer import Trace
-from graphnn.runtime.modes import DYNAMO, EAGER, TRANSFORMED, mode, setting
-
-_MANY = sys.maxsize  # edges, where their number is not known or must not matter
-
-
-def offer(situation: Situation) -> Runner:
-    if situation.mode == DYNAMO:
-        return _under_dynamo
-    assert situation.rows is not None
-    return _traced_once(situation.message, situation.reduction, *situation.rows[2:])
+from graphnn.runtime.modes import mode
 
 
 def run(call: Call) -> Any:
-    """The same, for a step of another route."""
-    if (now := mode()) == DYNAMO:
-        return _under_dynamo(call)
+    if is_dynamo_compiling():
+        # Imported here, by the tracer, because the module needs torch._dynamo.
+        from graphnn.ops.routes.compiled import built_in
+
+        return built_in(call)
     kind = kind_of(call.message)
-    return _traced_once(kind, call.reduction, *rows_of(call, kind, now)[2:])(call)
-
-
-def _under_dynamo(call: Call) -> Any:
-    # Imported here, by the tracer, because the module needs torch._dynamo.
-    from graphnn.ops.routes.compiled import built_in
-
-    return built_in(call)
-
-
-def rows_of(call: Call, kind: Any, now: str) -> Rows:
-    """The facts about a call on rows. `kind` is its message's, and `now` is the mode."""
-    graph = call.graph
-    if now == DYNAMO:
-        return Rows(graph.device, _MANY, None, None)
-    is_counted = now == EAGER or now == TRANSFORMED
-    bound = 1 << graph.num_given_edges().bit_length() if is_counted else _MANY
-    layout = _layout if is_counted else _layout_while_tracing
-    operands: tuple[Any, ...] = layout(call.src), layout(call.dst), layout(call.edge)
-    if isinstance(kind, type) and hasattr(call.message, "__dict__"):
-        fields = vars(call.message).values()
-        operands += tuple([layout(x[None]) if isinstance(x, Tensor) else x for x in fields])
-    return Rows(graph.device, bound, operands, setting(graph.device))
-
-
-def _layout(operand: Any) -> Any:
-    if operand is None:
-        return None
-    if isinstance(operand, tuple):
-        return tuple([_layout(each) for each in operand])
-    return operand.dtype, operand.shape[1:]
-
-
-def _layout_while_tracing(operand: Any) -> Any:
-    """A size within a row becomes a constant of the trace."""
-    if isinstance(operand, Tensor):
-        return operand.dtype, tuple(map(int, operand.shape[1:]))
-    return operand and tuple(map(_layout_while_tracing, operand))
+    rows = call.rows or call.describe_rows(kind, mode())
+    return _traced_once(kind, call.reduction, rows.operands, rows.setting)(call)
 
 
 class _TracedOnce:
@@ -91,9 +50,11 @@ class _TracedOnce:
         return launching.run_kernel(call, plan, inputs)
 
     def _trace(self, call: Call, num_operands: int) -> Plan | str:
-        trace = Trace(_MANY, call.graph.device)
+        trace = Trace(MANY, call.graph.device)
+        with plain_torch():
+            blanks = each(_blank, (call.src, call.dst, call.edge))
         try:
-            trace.run(call.message, call.src, call.dst, call.edge)
+            trace.run(call.message, *blanks)
         except (NotTraced, Exception) as error:  # running as written will raise the caller's own
             return f"it could not be traced: {error}"
         names = {id(x): name for name, x in getattr(call.message, "__dict__", {}).items()}
@@ -107,6 +68,10 @@ class _TracedOnce:
 @lru_cache(maxsize=1 << 12)
 def _traced_once(message: Any, reduction: Reduction, *layouts: Any) -> _TracedOnce:
     return _TracedOnce()
+
+
+def _blank(x: Tensor) -> Tensor:
+    return torch.empty((1, *map(int, x.shape[1:])), dtype=x.dtype, device="cpu")
 
 
 def _flat(operands: tuple[Any, ...]) -> list[Any]:

@@ -1,5 +1,6 @@
 """One call of `propagate` or `map_edges`, and the facts about it that decide its route."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,9 +10,11 @@ from torch import Tensor
 from graphnn.ops.checks import check_plus
 from graphnn.ops.reductions import Reduction
 from graphnn.ops.routes.backend import Report
+from graphnn.runtime.modes import DYNAMO, EAGER, TRANSFORMED, setting
 
 SIGNAL, AXIS, UNLISTED, ROWS = "signal", "axis", "unlisted", "rows"
 """Layouts. Under UNLISTED the nodes come first, but the edges or their data are given by a rule."""
+MANY = sys.maxsize  # edges, where their number is not known or must not matter
 
 
 class Call:
@@ -25,6 +28,7 @@ class Call:
         "plus",
         "reduction",
         "report",
+        "rows",
         "src",
         "traced",
     )
@@ -45,6 +49,24 @@ class Call:
         self.traced: Any = None  # the message's trace, or why it has none, once a route has asked
         self.messages: Any = None  # its result for each edge, if it has already run
         self.report: Report | None = None
+        self.rows: Rows | None = None
+
+    def describe_rows(self, kind: Any, mode: str) -> "Rows":
+        """For a call on rows, whose message is of this `kind`."""
+        graph = self.graph
+        if mode == DYNAMO:
+            return Rows(graph.device, MANY, None, None)
+        is_counted = mode == EAGER or mode == TRANSFORMED
+        bound = 1 << graph.num_given_edges().bit_length() if is_counted else MANY
+        layout = _layout if is_counted else _layout_while_tracing
+        operands: tuple[Any, ...] = layout(self.src), layout(self.dst), layout(self.edge)
+        if isinstance(kind, type) and hasattr(self.message, "__dict__"):
+            fields = vars(self.message).values()
+            operands += tuple(
+                [(x.dtype, *map(int, x.shape)) if isinstance(x, Tensor) else x for x in fields]
+            )
+        self.rows = Rows(graph.device, bound, operands, setting(graph.device))
+        return self.rows
 
     def tell(self, how: str) -> None:
         """Say to `explain` how the call runs, where the route's own words are too general."""
@@ -83,3 +105,18 @@ class Rows(NamedTuple):
 
 Runner = Callable[[Call], Any]
 """It gives the result, or as text the reason that it declines after all."""
+
+
+def _layout(operand: Any) -> Any:
+    if operand is None:
+        return None
+    if isinstance(operand, tuple):
+        return tuple([_layout(each) for each in operand])
+    return operand.dtype, operand.shape[1:]
+
+
+def _layout_while_tracing(operand: Any) -> Any:
+    """A size within a row becomes a constant of the trace."""
+    if isinstance(operand, Tensor):
+        return operand.dtype, tuple(map(int, operand.shape[1:]))
+    return operand and tuple(map(_layout_while_tracing, operand))

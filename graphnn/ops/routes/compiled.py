@@ -84,11 +84,12 @@ def _replaced(call: Call, listed: Graph) -> Any:
         return "it has drawn its random numbers"
     if not (is_transforming() or torch.compiler.is_exporting()):
         found = found._replace(edges_to_chunk=call.graph.num_given_edges())
-    if not isinstance(out := traced.by_kernel(call, found), str):
+    call.traced = found
+    if not isinstance(out := traced.by_kernel(call), str):
         return out
     call.graph = listed
     if not traced.is_too_large(call, found, plan.width):
-        return traced.once_per_node(call, found)
+        return traced.per_node(call)
     values = launching.hoisted_values(listed, plan, found.inputs)
     return call.with_plus(compiled_chunks.in_chunks(traced.job_of(listed, plan), listed, values))
 

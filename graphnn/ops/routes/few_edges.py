@@ -8,7 +8,7 @@ from torch import Tensor
 
 from graphnn.ops import messages
 from graphnn.ops.routes import limits
-from graphnn.ops.routes.call import Call, Runner, Situation
+from graphnn.ops.routes.call import Call, Situation
 from graphnn.ops.routes.edgewise import Edgewise, send
 from graphnn.runtime.modes import EAGER
 
@@ -16,20 +16,20 @@ HOW = "there are so few edges that plain torch costs less than a kernel"
 _HALVES = (torch.float16, torch.bfloat16)  # their gradients must be summed in a wider type
 
 
-def offer(situation: Situation) -> Runner | str:
+def declines(situation: Situation) -> str | None:
     rows, is_built_in = situation.rows, situation.message is not None
     assert rows is not None
     if situation.mode != EAGER or rows.device.type != "cpu":
         return "it is for eager calls on the CPU"
     if rows.fewer_edges_than > limits.FEW_EDGES:
         return f"there are {limits.FEW_EDGES} edges or more"
-    if situation.message in (messages.Relational, messages.Filter) or (
+    if situation.message in messages.RELATIONAL or (
         is_built_in and not situation.reduction.is_quick_in_torch
     ):
         return "one kernel does the work of many operations"
     if not _is_narrow(rows.operands[:2], limits.FEW_NUMBERS // rows.fewer_edges_than):
         return "the rows are wide, or of a half type"
-    return _run
+    return None
 
 
 def _is_narrow(layout: Any, most: int) -> bool:
@@ -38,7 +38,7 @@ def _is_narrow(layout: Any, most: int) -> bool:
     return all(_is_narrow(each, most) for each in layout or ())
 
 
-def _run(call: Call) -> Any:
+def run(call: Call) -> Any:
     graph, reduction = call.graph, call.reduction
     if graph.num_dst > limits.FEW_EDGES or graph.is_traced():
         return f"there are more than {limits.FEW_EDGES} targets"

@@ -12,16 +12,14 @@ from graphnn.kernels.relation.op import relation_product
 from graphnn.ops.checks import check_device
 from graphnn.ops.degree import degree_power
 from graphnn.ops.reductions.sums import Mean, Sum
-from graphnn.ops.routes.call import Call, Runner, Situation
+from graphnn.ops.routes.call import Call
 from graphnn.runtime.memory import accumulator, reshaped
 from graphnn.runtime.modes import is_transforming
 
 
-def offer(situation: Situation) -> Runner | str:
-    return _run if type(situation.reduction) in (Sum, Mean) else "it only sums or averages"
-
-
-def _run(call: Call) -> Tensor | str:
+def run(call: Call) -> Tensor | str:
+    if type(call.reduction) not in (Sum, Mean):
+        return "it only sums or averages"
     graph, x, weight = call.graph, call.src, call.message.matrices()
     relations, scale = call.edge if isinstance(call.edge, tuple) else (call.edge, None)
     if not (_is_float(x) and x.dim() > 1 and _is_float(weight)):

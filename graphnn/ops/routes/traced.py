@@ -32,23 +32,30 @@ class Traced(NamedTuple):
     edges_to_chunk: Any  # their number, or 0 in a mode that chunks cannot run in
 
 
-def offer(run: Callable[[Call, Traced], Any]) -> Callable[[Situation], Runner | str]:
-    """The table's entry for a route that needs the trace. The routes of one call share it."""
-
-    def runner(call: Call) -> Any:
-        if call.traced is None:
-            call.traced = _traced(call)
-        return call.traced if isinstance(call.traced, str) else run(call, call.traced)
-
-    def decide(situation: Situation) -> Runner | str:
-        assert situation.rows is not None
-        if situation.rows.fewer_edges_than <= limits.TRACED_EDGES:
-            return f"below {limits.TRACED_EDGES} edges, tracing would not be repaid"
-        return runner
-
-    return decide
+def declines(situation: Situation) -> str | None:
+    assert situation.rows is not None
+    is_small = situation.rows.fewer_edges_than <= limits.TRACED_EDGES
+    return f"below {limits.TRACED_EDGES} edges, tracing would not be repaid" if is_small else None
 
 
+def under_dynamo(call: Call) -> Any:
+    # Imported here, by the tracer, because the module needs torch._dynamo.
+    from graphnn.ops.routes.compiled import users
+
+    return users(call)
+
+
+def _needing_trace(route: Callable[[Call, Traced], Any]) -> Runner:
+    """The routes of one call share its trace, and all decline if there is none."""
+
+    def run(call: Call) -> Any:
+        call.traced = call.traced or _traced(call)
+        return call.traced if isinstance(call.traced, str) else route(call, call.traced)
+
+    return run
+
+
+@_needing_trace
 def by_kernel(call: Call, traced: Traced) -> Any:
     plan = traced.plan
     if plan.kernel is not None and is_too_large(call, traced, plan.edge_growth):
@@ -57,6 +64,7 @@ def by_kernel(call: Call, traced: Traced) -> Any:
     return launching.run_kernel(call, plan, traced.inputs)
 
 
+@_needing_trace
 def in_chunks(call: Call, traced: Traced) -> Any:
     graph, plan = call.graph, traced.plan
     if not is_too_large(call, traced, plan.width):
@@ -67,7 +75,8 @@ def in_chunks(call: Call, traced: Traced) -> Any:
     return call.with_plus(chunks.in_chunks(job, graph, values))
 
 
-def once_per_node(call: Call, traced: Traced) -> Any:
+@_needing_trace
+def per_node(call: Call, traced: Traced) -> Any:
     plan = traced.plan
     call.tell(f"it runs with a row per edge, because {plan.obstacle or _TOO_WIDE}")
     values = launching.hoisted_values(call.graph, plan, traced.inputs)

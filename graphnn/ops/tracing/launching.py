@@ -29,7 +29,7 @@ def run_kernel(call: "Call", plan: Plan, inputs: list[Any]) -> Any:
     if kernel is None:
         return plan.obstacle
     program = kernel.program
-    if not fits(program, graph):
+    if not fits(program, graph.device):
         return "its rows are too wide for this device's kernels"
     if kernel.positions is not None:
         values = [inputs[at] for at in kernel.positions]

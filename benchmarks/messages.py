@@ -138,7 +138,8 @@ def against_built_in() -> None:
                 return (functional.leaky_relu(src + dst, 0.2) * f.att).sum(-1), src
 
             src, dst = f.split(f.lin_l(x)), f.split(f.lin_r(x))
-            return gnn.propagate(g, attend, "softmax", src=src, dst=dst).flatten(1) + f.bias
+            bias = f.bias.view(src.shape[1:])
+            return gnn.propagate(g, attend, "softmax", src=src, dst=dst, plus=bias).flatten(1)
 
         z, heads = torch.rand(plain.num_edges, 1), x.detach().view(nodes, 4, -1).requires_grad_()
         operands = {"graph": plain, "src": heads, "dst": heads}
@@ -165,6 +166,34 @@ def against_built_in() -> None:
             print(f"{type(layer).__name__}, {label}: {ratio:.2f} of the built-in layer's time")
 
 
+def under_torch() -> None:
+    """Time and peak memory, as shares of those in eager float32."""
+    for label, (edges, nodes) in graphs().items():
+        graph, z = gnn.Graph(edges, nodes), torch.rand(edges.shape[1], 1)
+        x = torch.randn(nodes, WIDTH, requires_grad=True)
+        for name in ("crystal", "difference", "attention", "two_layers"):
+            torch.compiler.reset()
+            weights = Messages()
+            message = getattr(weights, name)
+
+            def eager(
+                m: Any = message, how: str = REDUCTIONS[name], a: Any = (graph, x, z)
+            ) -> Tensor:
+                return gnn.propagate(a[0], m, how, src=a[1], dst=a[1], edge=a[2])
+
+            eager().sum().backward()
+            leaves = [x, *(weight for weight in weights.parameters() if weight.grad is not None)]
+            plain = training(eager, leaves)
+            for mode, call in (
+                ("autocast", torch.autocast("cpu", torch.bfloat16)(eager)),
+                ("compiled", torch.compile(eager, fullgraph=True)),
+            ):
+                step = training(call, leaves)
+                time = statistics.median(a / b for a, b in paired(step, plain, 1.5))
+                memory = peak_mebibytes(step, False) / peak_mebibytes(plain, False)
+                print(f"{name}, {label}, {mode}: time {time:.2f}, memory {memory:.2f}", flush=True)
+
+
 FIRST_CALL = """
 import time, torch, graphnn as gnn
 g, x = gnn.Graph(torch.randint(500, (2, 5000))), torch.randn(500, 64, requires_grad=True)
@@ -175,7 +204,21 @@ print(f"{{time.perf_counter() - start:.2f}} s")
 """
 
 
+ROW_SIZES = """
+import os, pathlib, time, torch, graphnn as gnn
+g, start = gnn.Graph(torch.randint(500, (2, 5000))), time.perf_counter()
+for width in range(5, 205, 10):
+    x = torch.randn(500, width, requires_grad=True)
+    gnn.propagate(g, lambda s, d, e: (s - d).tanh() * s, src=x, dst=x).sum().backward()
+count = len([*pathlib.Path(os.environ["NUMBA_CACHE_DIR"]).rglob("*.nbc")])
+print(f"20 row sizes, empty cache: {count} kernels, {time.perf_counter() - start:.1f} s")
+"""
+
+
 def overheads() -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-c", ROW_SIZES]
+        subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
     with tempfile.TemporaryDirectory() as cache:
         for label, warm in (
             ("empty cache", ""),
@@ -201,4 +244,4 @@ def overheads() -> None:
 
 
 if __name__ == "__main__":
-    run_jobs(__doc__, against_pyg, against_built_in, overheads)
+    run_jobs(__doc__, against_pyg, against_built_in, under_torch, overheads)

@@ -130,12 +130,13 @@ class Operator(ABC):
 
     def _differentiate_recorded(self, *recorded: Any) -> Any:
         """So that an exported program can be trained."""
-        if is_recorded(self.from_schema(recorded[_KEY_LENGTH:])):
-            graph, arguments = self._restored(recorded)
+        if is_tracing() and not is_recorded(self.from_schema(recorded[_KEY_LENGTH:])):
+            with torch._C._AutoDispatchBelowAutograd():
+                return self._registered(*recorded)
+        graph, arguments = self._restored(recorded)
+        if not is_tracing():
             self.check(graph, *arguments)
-            return self(graph, *arguments)
-        with torch._C._AutoDispatchBelowAutograd():
-            return self._registered(*recorded)
+        return self(graph, *arguments)
 
     def _fake_recorded(self, *recorded: Any) -> Any:
         graph, arguments = self._restored(recorded)
@@ -159,7 +160,7 @@ def readable(x: Any) -> Any:
 
 
 def require_rows(graph: Graph, x: Tensor | None, count: int) -> None:
-    if x is not None and not is_tracing() and (x.shape[0] != count or x.device != graph.device):
+    if x is not None and (x.shape[0] != count or x.device != graph.device):
         raise ValueError(
             f"this was traced for {count} rows on {graph.device}, not {x.shape[0]} on {x.device}"
         )

@@ -188,8 +188,8 @@ class MaskedAttention:
 
 _FUNCTIONS = (copy, copy_target, copy_edge, weighted, normalized, dot)
 RELATIONAL = (Relational, Filter)
-_CLASSES = (AdditiveAttention, GATv2Attention, DotAttention, MaskedAttention, *RELATIONAL)
-BUILT_IN: dict[str, Any] = {each.__name__: each for each in (*_FUNCTIONS, *_CLASSES)}
+CLASSES = (AdditiveAttention, GATv2Attention, DotAttention, MaskedAttention, *RELATIONAL)
+BUILT_IN: dict[str, Any] = {each.__name__: each for each in (*_FUNCTIONS, *CLASSES)}
 """Their results depend on nothing but their operands and their fields."""
 
 

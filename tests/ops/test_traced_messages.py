@@ -105,6 +105,20 @@ def test_softmax(route, graph, dropout):
 
 
 @kernel_routes
+def test_a_value_is_split_into_heads_on_the_edge(route, graph):
+    x, y, vector, w = leaf(N, 6), leaf(N, 6), leaf(2, 3), leaf(E, 1)
+
+    def attend(src, dst, edge):
+        hidden = F.leaky_relu(src + dst * edge).view(-1, 2, 3)
+        return (hidden * vector).sum(-1) + (src * dst).sum(1, keepdim=True), src.view(-1, 2, 3)
+
+    def run():
+        return gnn.propagate(graph, attend, "softmax", src=x, dst=y, edge=w)
+
+    check(run, [x, y, vector, w], "generated")
+
+
+@kernel_routes
 def test_the_ends_of_the_number_line(route):
     values = [0.0, 1e-42, 1e-20, 1e-4, 0.04, 0.7, 1, 5, 80, 90, 3e38, torch.inf, torch.nan]
     x = torch.tensor([*values, *(-v for v in values)]).expand(2, -1)

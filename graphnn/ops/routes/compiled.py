@@ -5,7 +5,8 @@ is when a message is traced and its one operator is recorded.
 """
 
 import dataclasses
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
 
 import torch
 
@@ -13,7 +14,7 @@ from graphnn.graph import Graph
 from graphnn.graph.graph import Key
 from graphnn.graph.lookup import from_key
 from graphnn.ops import messages
-from graphnn.ops.reductions.base import CLASSES
+from graphnn.ops.reductions.base import CLASSES, Reduction
 from graphnn.ops.routes import built_in as built_in_route
 from graphnn.ops.routes import edgewise, traced
 from graphnn.ops.routes.call import Call
@@ -98,10 +99,15 @@ def _as_constants(thing: Any) -> Any:
     """A built-in message or a reduction, as the nested lists that a graph can hold."""
     if isinstance(thing, tuple):
         return tuple([_as_constants(part) for part in thing])
-    if dataclasses.is_dataclass(thing):
-        fields = [_as_constants(getattr(thing, each.name)) for each in dataclasses.fields(thing)]
+    if isinstance(thing, FunctionType):
+        return [thing.__name__]
+    if isinstance(thing, (Reduction, *messages.CLASSES)):
+        fields = [
+            _as_constants(getattr(thing, each.name))
+            for each in dataclasses.fields(cast(Any, thing))
+        ]
         return [type(thing).__name__, *fields]
-    return [thing.__name__] if callable(thing) else thing
+    return thing
 
 
 def _rebuilt(constants: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -199,6 +200,9 @@ class Lowering:
         is_expanded = shape != term.shape
         while not is_expanded and _only_relabels(term, may_narrow=False):
             term = term.args[0]
+        return self._input(term, shape, is_expanded)
+
+    def _input(self, term: Term, shape: Shape | None, is_expanded: bool) -> Expr:
         if shape is None:
             layout = Input(program.NUMBER, (), self.dtype)
         elif term.dtype not in (*FLOATS, torch.bool):
@@ -228,8 +232,7 @@ class Lowering:
     def _lower(self, term: Term) -> Expr:
         name, first = term.name, term.args[0] if term.args else None
         if _only_relabels(term, may_narrow=False):
-            if squeezed(term.args[0].shape) == squeezed(term.shape):
-                return self.read(term.args[0])
+            return self._reshaped(self.read(term.args[0]), term)
         elif name in _REDUCTIONS and len(term.operands()) == 1 and type(first) is Term:
             return self._reduce(term, first)
         elif name == "where" or name in _POINTWISE:
@@ -239,6 +242,22 @@ class Lowering:
             if term.dtype != torch.bool or name not in ("add", "radd"):
                 return call(rule, term.args, term.kwargs, lambda x: self._broadcast(x, term.shape))
         raise NotFused(name)
+
+    def _reshaped(self, value: Expr, view: Term) -> Expr:
+        """Pointwise operations are done in the shape of `view`, on inputs that are read in it."""
+        shape, leaves = squeezed(view.shape), list(self.leaves)
+
+        @cache
+        def reshape(x: Expr) -> Expr:
+            if x.op == "operand" and not leaves[x.detail].is_expanded:
+                return self._input(leaves[x.detail].term, view.shape, is_expanded=False)
+            if x.op == "spread" and not x.operands[0].shape:
+                return ex.spread(x.operands[0], shape)
+            if x.op in ("operand", "spread", "sum"):
+                raise NotFused(f"{view.name} of a value that was broadcast or summed")
+            return ex.rebuilt(x, tuple(map(reshape, x.operands)), shape)
+
+        return value if value.shape == shape else reshape(value)
 
     def _reduce(self, term: Term, x: Term) -> Expr:
         def total(value: Expr) -> Expr:

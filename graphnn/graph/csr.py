@@ -57,9 +57,9 @@ class Segments:
 
     @cached_property
     def words(self) -> tuple[int, ...]:
-        """The same for a CPU kernel, as addresses after that of `tasks`; and then two sizes."""
+        """The same for a CPU kernel, as addresses after that of `tasks`; and then the edges."""
         addresses = [each.data_ptr() for each in (self.tasks, *self.arrays)]
-        return *addresses, self.edge.shape[0], self.num_slots
+        return *addresses, self.edge.shape[0]
 
 
 def sort_by_row(

@@ -210,7 +210,7 @@ class _Composable(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         # torch switches forward mode off here, which would make an outer tangent zero.
-        tensors = [x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+        tensors = [x if x is None else torch._unpack_dual(x, 0)[0] for x in ctx.saved_tensors]
         with forward_ad._set_fwd_grad_enabled(True):
             return ctx.operator.jvp(ctx.graph, (tensors, ctx.rest), tangents[2:])
 

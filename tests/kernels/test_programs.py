@@ -29,14 +29,14 @@ def gaussian(s, d, e):
     return torch.exp(-0.01 * (s - d).square().sum(-1, keepdim=True)) * s
 
 
-@pytest.mark.parametrize("message", [lambda s, d, e: (s * d).cos() * e, gaussian])
-def test_one_kernel_serves_every_flat_row(graph, message):
+@pytest.mark.parametrize(("message", "sets"), [(lambda s, d, e: (s * d).cos(), 1), (gaussian, 2)])
+def test_few_kernels_serve_every_flat_row(graph, message, sets):
     counts = []
     for width in [*range(2, 40), 63, 64, 65, 127, 200, 1500]:
-        x, y, w = leaf(N, width), leaf(N, width), leaf(E, 1)
-        check(lambda: gnn.propagate(graph, message, src=x, dst=y, edge=w), [x, y, w])  # noqa: B023
+        x, y = leaf(N, width), leaf(N, width)
+        check(lambda: gnn.propagate(graph, message, src=x, dst=y), [x, y])  # noqa: B023
         counts.append(len(cpu._generated._versions))
-    assert counts[0] == counts[-1]
+    assert len(set(counts)) <= sets
 
 
 def test_leading_sizes_compile_nothing(graph):

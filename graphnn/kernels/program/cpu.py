@@ -11,12 +11,12 @@ from numba.extending import intrinsic
 
 from graphnn.graph.csr import Segments
 from graphnn.kernels.program import cpu_writer
-from graphnn.kernels.program.cpu_tilings import Tiling, tilings
+from graphnn.kernels.program.cpu_tilings import Tiling, scratch_size, tilings
 from graphnn.kernels.program.passes import Pass
 from graphnn.kernels.program.text import as_text
 from graphnn.runtime.jit import Body, Kernel
 
-_GRAPH = (torch.int64, *[torch.int32] * 5, int, int)  # the kinds of `Segments.words`
+_GRAPH = (torch.int64, *[torch.int32] * 5, int)  # the kinds of `Segments.words`
 
 
 class _Recipe:
@@ -38,8 +38,12 @@ def _generated(recipe: _Recipe) -> Body:
     num_fields, num_axes = len(cpu_writer.Segments._fields), len(recipe.choices[0])
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        task, (choice, *given) = values[0], cgutils.unpack_tuple(builder, values[1])
-        elements = [getattr(kind, "dtype", None) for kind in signature.args[1].types[1:]]
+        task, (choice, scratch, per_task, *given) = (
+            values[0],
+            cgutils.unpack_tuple(builder, values[1]),
+        )
+        scratch = builder.gep(scratch, [builder.mul(task, per_task)])
+        elements = [getattr(kind, "dtype", None) for kind in signature.args[1].types[3:]]
         segments = cpu_writer.Segments(*given[:num_fields])
         sizes = given[num_fields : num_fields + num_axes]
         arguments = [*map(cpu_writer.Argument, given, elements)][num_fields + num_axes :]
@@ -48,7 +52,7 @@ def _generated(recipe: _Recipe) -> Body:
                 writer = cpu_writer.CpuWriter(
                     builder, recipe.step, tiling, number, sizes, arguments
                 )
-                writer.write_task(segments, task)
+                writer.write_task(segments, task, scratch)
         return context.get_dummy_value()
 
     def body(typing_context: Any, task: Any, *arguments: Any) -> Any:
@@ -66,7 +70,7 @@ class Launcher:
         choices, self._choice = tilings(step, sizes, dtype)
         self._constants, self._sizes = (_recipe(step, tuple(choices), dtype),), sizes
         self._latest: tuple[Any, Any] = None, None
-        self.needs_spare_rows = not all(tile.is_open for tile in choices[self._choice])
+        self._dtype, self._scratch_size = dtype, scratch_size(step, sizes, choices[self._choice])
 
     def num_tasks(self, segments: Segments) -> int:
         return segments.num_tasks
@@ -76,7 +80,13 @@ class Launcher:
         known, version = self._latest
         if kinds != known:
             sizes = [int] * len(self._sizes)
-            version = _generated.version(self._constants, (int, *_GRAPH, *sizes, *kinds))
+            version = _generated.version(
+                self._constants, (int, self._dtype, int, *_GRAPH, *sizes, *kinds)
+            )
             self._latest = kinds, version
         words = [x if type(x) is float else x.data_ptr() for x in arguments]
-        version(segments.num_tasks, self._choice, *segments.words, *self._sizes, *words)
+        tasks, size, address = segments.num_tasks, self._scratch_size, 0
+        if size:
+            scratch = torch.empty(tasks * size, dtype=self._dtype, device="cpu")
+            address = scratch.data_ptr()
+        version(tasks, self._choice, address, size, *segments.words, *self._sizes, *words)

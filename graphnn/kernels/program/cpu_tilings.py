@@ -1,6 +1,7 @@
 """How a CPU kernel covers rows of any size with a few shapes of tile."""
 
 import math
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -11,9 +12,9 @@ from graphnn.kernels.program.passes import Pass
 from graphnn.runtime.vectors import REGISTER_BYTES
 
 MAX_HEADS = 8  # that share the registers of a value per head, so that one exp serves them all
-MAX_REGISTERS = 16  # of one value
+MAX_REGISTERS, MAX_PARTS = 16, 8  # of one head that is summed, and of any other value
 MAX_OPERATIONS = 400  # over all the tiles in a kernel, which sets the time to compile it
-_ELEMENTARY_OPERATIONS = 20
+_ELEMENTARY_OPERATIONS, _LOOP_OPERATIONS = 20, 25
 
 
 class Tile(NamedTuple):
@@ -25,6 +26,11 @@ class Tile(NamedTuple):
     is_open: bool = True  # if not, each use of the axis is a loop, with its variables in memory
     size: int = 0  # of the axis, where that is compiled in
     heads: int = 1  # that lie side by side in one vector
+
+    @property
+    def span(self) -> int:
+        """The numbers of its axis that one vector covers."""
+        return self.exactly or self.lanes
 
 
 Tiling = tuple[Tile, ...]
@@ -39,18 +45,36 @@ def tilings(step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> tuple[lis
     lanes = REGISTER_BYTES // dtype.itemsize
     if len(sizes) != 1:
         return [_with_heads(step, sizes, lanes)], 0
-    is_outer, most = bool(step.outer), _most_parts(step)
+    is_outer, affordable = bool(step.outer), _affordable_parts(step)
+    most = affordable if is_outer else MAX_PARTS
     tiles = [Tile(lanes // 2, 1), *(Tile(lanes, parts) for parts in range(1, most + 1))]
     tiles += [] if is_outer else [Tile(lanes, 1, is_open=False)]
     tile = _last_tile(sizes[0], lanes, lanes // 2, most, is_outer)
+    if affordable < most:  # a summed row needs a tile of its size, so two kernels share them
+        narrow, wide = tiles[: MAX_PARTS // 2 + 1], tiles[MAX_PARTS // 2 + 1 :]
+        tiles = narrow if tile in narrow else wide
     return [(each,) for each in tiles], tiles.index(tile)
 
 
-def _most_parts(step: Pass) -> int:
-    parts = [x for x in in_order(step.roots()) if x.shape and x.op not in ("constant", "spread")]
-    operations = sum(_ELEMENTARY_OPERATIONS if x.op in ELEMENTARY else 1 for x in parts)
-    affordable = [n for n in range(1, 9) if operations * n * (n + 1) // 2 <= MAX_OPERATIONS]
-    return max([1 if step.outer else 4, *affordable])
+def scratch_size(step: Pass, sizes: tuple[int, ...], tiling: Tiling) -> int:
+    """The numbers that a task needs for the variables that have a loop, in whole vectors."""
+    total = 0
+    for shape in (each.current.shape for each in (*step.variables, *step.grand_totals)):
+        if not all(tiling[axis].is_open for axis in shape):
+            *before, last = shape
+            vectors = -(-sizes[last] // tiling[last].span)
+            total += math.prod(sizes[axis] for axis in before) * vectors * tiling[last].lanes
+    return -(-total // 16) * 16  # whole cache lines
+
+
+def _affordable_parts(step: Pass) -> int:
+    """A kernel with a tile of every size up to this is still quick to compile."""
+    per_tile, per_part = _LOOP_OPERATIONS, 0
+    for x in in_order(step.roots()):
+        cost = _ELEMENTARY_OPERATIONS if x.op in ELEMENTARY else x.op not in ("constant", "spread")
+        per_tile, per_part = (per_tile, per_part + cost) if x.shape else (per_tile + cost, per_part)
+    costs = accumulate(per_tile + parts * per_part for parts in range(1, MAX_PARTS + 1))
+    return max(sum(cost <= MAX_OPERATIONS for cost in costs), 1)
 
 
 def _last_tile(size: int, lanes: int, least_lanes: int, most: int, is_outer: bool) -> Tile:
@@ -67,7 +91,13 @@ def _with_heads(step: Pass, sizes: tuple[int, ...], lanes: int) -> Tiling:
     shapes = [shape for shape in step.shapes() if shape]
     followed = {axis for shape in shapes for axis in shape[:-1]}
     tiles = {
-        axis: _last_tile(sizes[axis], lanes, 4, MAX_REGISTERS, axis in step.outer)
+        axis: _last_tile(
+            sizes[axis],
+            lanes,
+            4,
+            MAX_PARTS if axis in step.outer else MAX_REGISTERS,
+            axis in step.outer,
+        )
         for *_, axis in shapes
         if axis not in followed
     }
@@ -75,7 +105,7 @@ def _with_heads(step: Pass, sizes: tuple[int, ...], lanes: int) -> Tiling:
         after = [shape[-1] for shape in shapes if shape[-2:-1] == (axis,)]
         heads = 1
         if followed.isdisjoint(after):
-            most = min(MAX_HEADS, MAX_REGISTERS // max(tiles[each].parts for each in after))
+            most = min(MAX_HEADS, max(MAX_PARTS // max(tiles[each].parts for each in after), 1))
             heads = max(n for n in range(1, most + 1) if sizes[axis] % n == 0)
         is_open = axis in step.outer or heads == sizes[axis]
         tiles[axis] = Tile(_power_of_two(heads), 1, heads, is_open)

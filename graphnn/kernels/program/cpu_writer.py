@@ -19,6 +19,7 @@ from graphnn.runtime import simd, vectors
 from graphnn.runtime.simd_math import FUNCTIONS
 from graphnn.runtime.vectors import CACHE_LINE, I32, I64
 
+_TARGETS_AT_ONCE = 32
 _AHEAD_NUMBERS, _LEAST_AHEAD, _MOST_AHEAD = 2048, 16, 64  # between a prefetch and its use
 
 
@@ -28,7 +29,7 @@ class Argument(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """Pointers to the arrays of `graph.csr.Segments`, and two of its sizes."""
+    """Pointers to the arrays of `graph.csr.Segments`, and its size."""
 
     tasks: Any
     offsets: Any
@@ -37,7 +38,6 @@ class Segments(NamedTuple):
     neighbour: Any
     edge: Any
     num_edges: Any
-    num_slots: Any
 
 
 class _Place(NamedTuple):
@@ -66,27 +66,29 @@ class CpuWriter(Writer):
         self.arguments = arguments
         self.folds = (*step.variables, *step.grand_totals)
         self.buffers = arguments[len(arguments) - len(self.folds) :]
-        self.registers: dict[Expr, list[Any]] = {}
+        self.homes: dict[Expr, Any] = {}
         self.rows: dict[str, Any] = {SHARED: I64(0)}
         self.ahead: dict[str, Any] = {}
 
-    def write_task(self, segments: Segments, task: Any) -> None:
-        builder, step = self.builder, self.step
-        spare_row = builder.add(segments.num_slots, task)
-        self.homes = [spare_row] * len(step.variables) + [task] * len(step.grand_totals)
-        with ExitStack() as loops:
+    def write_task(self, segments: Segments, task: Any, scratch: Any) -> None:
+        """A few targets at a time go through all the outer tiles, while their rows are in cache."""
+        builder, (first, stop) = self.builder, self._range(segments.tasks, task)
+        self.scratch = scratch
+        count = I64(NO_EDGE if self.step.grand_totals else _TARGETS_AT_ONCE)
+        with vectors.loop(builder, first, stop, count) as start, ExitStack() as loops:
             for axis, tile in enumerate(self.tiling):
-                if axis in step.outer:
+                if axis in self.step.outer:
                     loops.enter_context(self._overlapping_tiles(axis))
                 elif tile.is_open:
                     self.tiles[axis] = _Place(tile, I64(0), self.sizes[axis])
-            for x in (each.current for each in self.folds if self.is_open(each.current)):
-                self.registers[x] = self._new_registers(x)
+            for x in (each.current for each in self.folds):
+                self.homes[x] = self._new_home(x)
             self.prepare(self._per_edge(), PER_TASK)
-            self.run([self._assign(each, each.start) for each in step.grand_totals])
-            with vectors.loop(builder, *self._range(segments.tasks, task)) as segment, self.scope():
+            self.run([self._assign(each, each.start) for each in self.step.grand_totals])
+            end = self._least(builder.add(start, count), stop)
+            with vectors.loop(builder, start, end) as segment, self.scope():
                 self._write_segment(segments, segment)
-            self.run([self._write_out(each, task) for each in step.grand_totals])
+            self.run([self._write_out(each, task) for each in self.step.grand_totals])
 
     def _per_edge(self) -> list[Expr]:
         return [*self.step.at_edges, *(each.step for each in self.folds)]
@@ -149,7 +151,7 @@ class CpuWriter(Writer):
     @contextmanager
     def loop(self, axis: int) -> Iterator[None]:
         tile, size = self.tiling[axis], self.sizes[axis]
-        span = I64(tile.exactly or tile.lanes)
+        span = I64(tile.span)
         with vectors.loop(self.builder, I64(0), size, span) as start:
             self.tiles[axis] = _Place(tile, start, self._least(span, self.builder.sub(size, start)))
             yield
@@ -179,8 +181,39 @@ class CpuWriter(Writer):
         lanes = self.tiling[x.shape[-1]].lanes if x.shape else 1
         return ir.VectorType(I32 if x.is_id else self.number, lanes)
 
-    def _new_registers(self, x: Expr) -> list[Any]:
-        return [cgutils.alloca_once(self.builder, self._type(x)) for _ in self._layout(x.shape)]
+    def _new_home(self, x: Expr) -> Any:
+        """A variable's registers; or if it has a loop, its own whole vectors in the scratch."""
+        builder, kind = self.builder, self._type(x)
+        if self.is_open(x):
+            return [cgutils.alloca_once(builder, kind) for _ in self._layout(x.shape)]
+        home, count = self.scratch, I64(1)
+        for axis in x.shape:
+            count = builder.mul(count, self._vectors_along(axis, x))
+        self.scratch = builder.gep(home, [builder.mul(count, I64(kind.count))])
+        return builder.bitcast(home, kind.as_pointer())
+
+    def _vectors_along(self, axis: int, x: Expr) -> Any:
+        if axis != x.shape[-1]:
+            return self.sizes[axis]
+        span = self.tiling[axis].span
+        return self.builder.sdiv(self.builder.add(self.sizes[axis], I64(span - 1)), I64(span))
+
+    def _cells(self, x: Expr) -> list[Any]:
+        """Where the open tile of a variable is kept."""
+        builder, home = self.builder, self.homes[x]
+        if isinstance(home, list):
+            return home
+        found = [I64(0)]
+        for axis in x.shape:
+            tile, start, _ = self.tiles[axis]
+            is_last = axis == x.shape[-1]
+            first = builder.sdiv(start, I64(tile.span)) if is_last else start
+            firsts = [builder.mul(at, self._vectors_along(axis, x)) for at in found]
+            steps = [
+                builder.add(first, I64(step)) for step in range(1 if is_last else tile.exactly)
+            ]
+            found = [builder.add(at, step) for at in firsts for step in steps]
+        return [builder.gep(home, [at]) for at in found]
 
     # Memory
 
@@ -237,14 +270,11 @@ class CpuWriter(Writer):
         return x, partial(self._store, x, self.buffers[x.detail], row)
 
     def _assign(self, fold: Variable, value: Expr) -> Action:
-        x = fold.current
-        if x not in self.registers:
-            return value, self._write_out(fold, self.homes[x.detail])[1]
-        return value, partial(self._set, self.registers[x])
+        return value, lambda registers: self._set(self._cells(fold.current), registers)
 
     def _set(self, registers: list[Any], value: list[Any]) -> None:
         for each, register in zip(value, registers, strict=True):
-            self.builder.store(each, register)
+            self.builder.store(each, register, align=4)
 
     # Operations
 
@@ -264,10 +294,8 @@ class CpuWriter(Writer):
         if x.op in ("edge", "first_edge"):
             edge = self.rows[EDGE] if x.op == "edge" else self.first_edge()
             return [vectors.splat(builder, builder.trunc(edge, I32), 1)]
-        if x.op == "variable" and x in self.registers:
-            return [builder.load(each) for each in self.registers[x]]
         if x.op == "variable":
-            return self._load(x, self.buffers[x.detail], self.homes[x.detail])
+            return [builder.load(each, align=4) for each in self._cells(x)]
         argument, side = self.arguments[x.detail], self.step.sides[x.detail]
         if x.op == "random":
             return self._random(x, argument.value)

@@ -228,8 +228,6 @@ def _kernel(step: Pass, looped: frozenset[int]) -> Any:
 class Launcher:
     """Runs one pass at one set of sizes. Only their powers of two are compiled in."""
 
-    needs_spare_rows = False
-
     def __init__(self, step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> None:
         blocks, looped = _blocks(step, sizes)
         folds = (*step.variables, *step.grand_totals)

@@ -39,9 +39,8 @@ class _Launch:
     def __call__(self, segments: Segments, values: list[Any]) -> None:
         """Fill in this visit's results among the `values`."""
         launcher, pieces, totals = self.launcher, self.no_pieces, []
-        if segments.num_slots or launcher.needs_spare_rows:
-            spare = launcher.needs_spare_rows * launcher.num_tasks(segments)
-            pieces = self._allocated(self.variables, segments.num_slots + spare)
+        if segments.num_slots:
+            pieces = self._allocated(self.variables, segments.num_slots)
         if self.grand_totals:
             totals = self._allocated(self.grand_totals, launcher.num_tasks(segments))
         launcher(segments, [values[at] for at in self.places] + pieces + totals)

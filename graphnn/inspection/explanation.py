@@ -9,7 +9,7 @@ from graphnn import nn
 from graphnn.graph import Graph
 from graphnn.inspection.watching import watching
 from graphnn.ops.routes.backend import Report, observing
-from graphnn.ops.tracing.tracer import StandIn
+from graphnn.ops.tracing.stand_in import StandIn
 from graphnn.runtime import html
 
 

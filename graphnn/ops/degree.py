@@ -11,7 +11,7 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.kernels.operator import Operator
 from graphnn.runtime.memory import accumulator
-from graphnn.runtime.modes import is_exporting_onnx, is_tracing
+from graphnn.runtime.modes import is_tracing, needs_plain_torch
 
 
 def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
@@ -21,7 +21,7 @@ def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
     The graph keeps the result: do not write to it.
     """
     dtype = accumulator(dtype)
-    if is_exporting_onnx():
+    if needs_plain_torch():
         counts = graph.in_degree().to(dtype)
         return torch.where(counts > 0, counts.pow(power), 0.0)
     if is_tracing() or graph.is_traced():

@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling, is_exporting
 
 F = TypeVar("F", bound=Callable[..., Any])
-EAGER, TRANSFORMED, TRACED, DYNAMO, ONNX = "eager", "torch.func", "tracing", "Dynamo", "ONNX"
+EAGER, TRANSFORMED, TRACED, DYNAMO, PLAIN_TORCH = "eager", "func", "traced", "Dynamo", "plain"
 _PLAIN = (Tensor, torch.nn.Parameter)
 _AS_IT_IS = nullcontext()
 
@@ -22,9 +22,22 @@ def is_tracing() -> bool:
     return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or _is_tracing()
 
 
-def is_exporting_onnx() -> bool:
-    """Whether the trace must be plain torch, since ONNX knows none of graphnn's operators."""
+def needs_plain_torch() -> bool:
+    """Whether a trace cannot hold graphnn's operators.
+
+    ONNX knows none of them, and after Dynamo they would not see the tangents of dual tensors.
+    """
+    if is_dynamo_compiling() and _has_dual_tensors():
+        return True
     return is_exporting() and torch.onnx.is_in_onnx_export()
+
+
+def _has_dual_tensors() -> bool:
+    return forward_ad._current_level >= 0 and not torch._C._are_functorch_transforms_active()
+
+
+# What `torch.compiler.assume_constant_result` does, without loading the compiler.
+_has_dual_tensors._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def is_transforming() -> bool:
@@ -39,8 +52,8 @@ def is_plain_eager() -> bool:
 
 def mode() -> str:
     """The strictest of the modes that are watching."""
-    if is_exporting_onnx():
-        return ONNX
+    if needs_plain_torch():
+        return PLAIN_TORCH
     if is_dynamo_compiling():
         return DYNAMO
     if _len_torch_dispatch_stack() or _is_tracing():
@@ -53,6 +66,13 @@ def setting(device: torch.device) -> tuple[torch.dtype, torch.dtype | None]:
     kind = torch._C._is_any_autocast_enabled() and device.type
     is_cast = kind and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     return torch.get_default_dtype(), torch.get_autocast_dtype(device.type) if is_cast else None
+
+
+def casting(device: torch.device, dtype: torch.dtype | None) -> AbstractContextManager[Any]:
+    """Autocast as `setting` found it."""
+    if setting(device)[1] == dtype:
+        return _AS_IT_IS
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
 def has_memory(tensor: Tensor) -> bool:

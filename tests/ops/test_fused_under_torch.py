@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import assert_same, leaf, random_edges, run_python
 from torch import func, nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
@@ -63,6 +64,14 @@ class Layer(nn.Module):
             gate = (s * d).sigmoid()
         return gate * s
 
+    def hooks(self, s, d, e):
+        product = s * d
+        product.register_hook(lambda grad: grad * 3)
+        return product + d
+
+    def scaled(self, s, d, e):
+        return (s * d / self.temperature).sigmoid() / s.shape[0]
+
     def breaks(self, s, d, e):
         product = s * d
         torch._dynamo.graph_break()
@@ -76,6 +85,7 @@ FUSED = [
     ("by_channel", "softmax"),
 ]
 OTHERS = [(name, "sum") for name in ("two_layers", "mixes", "keeps", "reverses", "holds_still")]
+OTHERS.append(("hooks", "sum"))
 
 
 @pytest.fixture
@@ -124,6 +134,41 @@ def test_compiled_on_a_graph_whose_size_depends_on_its_ids(inputs, name):
         return layer(x, graph.with_self_loops(), None)
 
     assert_same(torch.compile(run, fullgraph=True, backend="aot_eager"), run, [x])
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_changing_number_or_size_compiles_nothing(inputs, backend):
+    layer = Layer("scaled").double()
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=backend)
+    for step in range(4):
+        layer.temperature, count = 1.5 + step, 300 + step
+        given = leaf(N + step, C), random_edges(N + step, N + step, count), leaf(count, 1)
+        with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
+            check(compiled, layer, given)
+
+
+def test_an_exported_message_may_read_the_number_of_edges(inputs):
+    layer, (x, graph, z) = Layer("scaled").double(), inputs
+    layer.temperature, others = 2.0, (leaf(9, C), random_edges(9, 9, 40), leaf(40, 1))
+    assert_close(exported(layer, x, graph.edge_index, z).module()(*others), layer(*others))
+
+
+@pytest.mark.parametrize("is_dual", [False, True])
+@pytest.mark.parametrize("name", ["gated", "TransformerConv", "SAGEConv"])
+def test_compiled_forward_mode(inputs, name, is_dual):
+    x, graph, z = inputs
+    x, direction = x.detach(), torch.randn_like(x)
+    layer = (Layer(name) if name == "gated" else getattr(gnn.nn, name)(C, C)).double()
+    others = (graph, z.detach()) if name == "gated" else (graph,)
+
+    @torch.no_grad()
+    def slope():
+        if not is_dual:
+            return func.jvp(lambda x: layer(x, *others), (x,), (direction,))[1]
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(layer(forward_ad.make_dual(x, direction), *others))[1]
+
+    assert_close(torch.compile(slope, fullgraph=True, backend="aot_eager")(), slope())
 
 
 def test_compiled_chunks(inputs, small_chunks):

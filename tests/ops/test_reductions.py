@@ -89,6 +89,14 @@ def test_a_value_that_is_not_finite_spoils_only_its_own_variance(route, bad, at)
     torch.testing.assert_close(out, expected, equal_nan=True)
 
 
+@pytest.mark.parametrize("node_dim", [1, 2, -1, -2])
+def test_a_list_is_stacked_last_on_any_axis_of_nodes(node_dim):
+    graph, x = gnn.Graph(random_edges(4, 3, 20), (4, 3)), leaf(2, 4, 4)
+    outs = [gnn.propagate(graph, reduce=name, src=x, node_dim=node_dim) for name in PLAIN]
+    together = gnn.propagate(graph, reduce=PLAIN, src=x, node_dim=node_dim)
+    torch.testing.assert_close(together, torch.stack(outs, -1))
+
+
 @pytest.mark.parametrize("reduce", [[], ["sum", "softmax"], ["sum", ["max"]], ["median"], None])
 def test_bad_reductions_are_named(reduce):
     with pytest.raises(ValueError, match="reduction"):

@@ -223,7 +223,7 @@ def test_an_obstacle_is_remembered_only_while_it_lasts(graph):
     layer.is_logging = True
     for _ in range(5):
         layer(x, graph)
-    assert layer.runs == 5 + 2
+    assert layer.runs == 5
     layer.is_logging = False
     assert "fused" in gnn.explain(layer, x, graph)[0].why
     steps = []
@@ -234,6 +234,34 @@ def test_an_obstacle_is_remembered_only_while_it_lasts(graph):
     for _ in range(101):
         steps.append(gnn.explain(gnn.propagate, graph, logs_at_first, src=x, dst=x)[0].why)
     assert "whole" in steps[0] and "fused" in steps[-1]
+
+
+def test_a_message_that_runs_whole_runs_once(graph):
+    norm, x, z, log = nn.BatchNorm1d(3).double(), leaf(N, 3), leaf(graph.num_edges, 3), []
+
+    def message(src, dst, edge):
+        total = src + dst
+        first, gate = total[:, :1], (src * edge).sigmoid()
+        log.append(gate)
+        with torch.no_grad():
+            centre = total.mean(0)
+        rank = first.mul_(2).unsqueeze_(1).dim() + first.dim()
+        return norm(total * gate) - centre + rank
+
+    def run():
+        log.clear()
+        return gnn.propagate(graph, message, src=x, dst=x, edge=z) + sum(log).square().sum()
+
+    check = gnn.backend("reference")(run)
+    for _ in range(3):
+        assert_same(run, check, [x, z, norm.weight])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_rounding_on_purpose_is_kept(graph, dtype):
+    x = torch.full((N, 1), 300.5)
+    out = gnn.map_edges(graph, lambda s, d, e: (s * d).to(dtype).float(), src=x, dst=x)
+    assert out.unique().tolist() == (x * x).to(dtype).float().unique().tolist()
 
 
 def test_a_checkpoint_saves_the_same_tensors_in_both_runs(graph):

@@ -92,6 +92,10 @@ class Reduction(ABC):
     def __init_subclass__(cls) -> None:
         CLASSES[cls.__name__] = cls
 
+    def new_axes(self) -> int:
+        """How many axes its result has after those of a message."""
+        return 0
+
     @abstractmethod
     def reference(self, steps: Steps, messages: Any) -> Any:
         """[E, ...] -> [num_dst, ...], in the type of the messages."""

@@ -79,7 +79,7 @@ def _variance(draft: Draft, x: Expr) -> tuple[Expr, Expr]:
     mean_offset = total * inverse(count)
     variance = squares * inverse(count) - mean_offset * mean_offset
     share = draft.save("share", inverse(count))
-    deviation = x - draft.save("mean", centre + mean_offset, x * share)
+    deviation = x - draft.save("centre", centre) - draft.save("offset", mean_offset, x * share)
     return deviation * deviation * share, where(variance < 0, 0, variance)
 
 

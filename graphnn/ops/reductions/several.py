@@ -31,6 +31,9 @@ class Several(Reduction):
     def name(self) -> str:  # type: ignore[override]
         return ", ".join(part.name for part in self.parts)
 
+    def new_axes(self) -> int:
+        return int(self.is_stacked)
+
     def check(self, graph: Any, messages: Any) -> None:
         self.parts[0].check(graph, messages)
 

@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from graphnn.graph import Graph
 from graphnn.kernels.devices import VERSIONS
-from graphnn.runtime.modes import ONNX, is_exporting_onnx
+from graphnn.runtime.modes import PLAIN_TORCH, needs_plain_torch
 from graphnn.runtime.recomputation import Carrier
 
 BACKENDS = ("auto", "sparse", "reference")
@@ -102,13 +102,13 @@ def chosen() -> str:
 
 def use_kernels(device: torch.device) -> bool:
     """Whether work on `device` that is not dense takes the sparse route."""
-    if is_exporting_onnx():
+    if needs_plain_torch():
         return False
     return chosen() != "reference" and device.type in VERSIONS
 
 
 def has_kernels(device: torch.device, mode: str) -> bool:
-    return device.type in VERSIONS and mode != ONNX
+    return device.type in VERSIONS and mode != PLAIN_TORCH
 
 
 def observer() -> Observer | None:

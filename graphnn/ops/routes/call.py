@@ -10,7 +10,7 @@ from torch import Tensor
 from graphnn.ops.checks import check_plus
 from graphnn.ops.reductions import Reduction
 from graphnn.ops.routes.backend import Report
-from graphnn.runtime.modes import DYNAMO, EAGER, TRANSFORMED, setting
+from graphnn.runtime.modes import DYNAMO, EAGER, PLAIN_TORCH, TRANSFORMED, setting
 
 SIGNAL, AXIS, UNLISTED, ROWS = "signal", "axis", "unlisted", "rows"
 """Layouts. Under UNLISTED the nodes come first, but the edges or their data are given by a rule."""
@@ -54,7 +54,7 @@ class Call:
     def describe_rows(self, kind: Any, mode: str) -> "Rows":
         """For a call on rows, whose message is of this `kind`."""
         graph = self.graph
-        if mode == DYNAMO:
+        if mode == DYNAMO or mode == PLAIN_TORCH:
             return Rows(graph.device, MANY, None, None)
         is_counted = mode == EAGER or mode == TRANSFORMED
         bound = 1 << graph.num_given_edges().bit_length() if is_counted else MANY

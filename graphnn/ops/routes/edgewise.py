@@ -19,6 +19,7 @@ from graphnn.ops.routes import built_in
 from graphnn.ops.routes.call import Call
 from graphnn.ops.sites.layouts import each
 from graphnn.ops.tracing import refusals
+from graphnn.ops.tracing.terms import DST, SRC
 
 HOW = "the message runs as written, with a row per edge"
 
@@ -36,6 +37,10 @@ class Edgewise:
     def from_targets(self, x: Tensor) -> Tensor:
         """[num_dst, ...] -> [E, ...]"""
         return self._spread(x, 1, Call(self.graph, messages.copy_target, KEEP, dst=x))
+
+    def to_edges(self, side: int, x: Any) -> Any:
+        """A traced value of any side, with a row for each edge if it has rows."""
+        return self.from_sources(x) if side == SRC else self.from_targets(x) if side == DST else x
 
     def _spread(self, x: Tensor, end: int, call: Call) -> Tensor:
         if self.use_kernels and x.dtype in FLOATS and type(out := built_in.run(call)) is not str:

@@ -128,7 +128,7 @@ def run(call: Call, layout: str | None = None) -> Any:
     situation = Situation(chosen(), now, layout, type(graph), kind, call.reduction, rows)
     if observer() is not None:
         return _run_observed(call, situation)
-    for runner in _willing(situation) if now == DYNAMO else _remembered(situation):
+    for runner in _willing(situation) if is_dynamo_compiling() else _remembered(situation):
         if type(out := runner(call)) is not str:
             return out
     raise AssertionError("the last route declines nothing")

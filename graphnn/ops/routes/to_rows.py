@@ -26,7 +26,8 @@ def run(call: Call, on_rows: Runner) -> Any:
     call.src, call.dst = nodes_to_front(call.src, node_dim), nodes_to_front(call.dst, node_dim)
     call.graph = checked_graph(call.graph, call.src, call.dst, None)
     call.plus, call.node_dim = None, 0
-    out = nodes_to_axis(on_rows(_listed(call)), node_dim)
+    axis = node_dim - call.reduction.new_axes() if node_dim < 0 else node_dim
+    out = nodes_to_axis(on_rows(_listed(call)), axis)
     return out if plus is None else out + plus.to(out.dtype)
 
 

@@ -12,15 +12,11 @@ from graphnn.ops.routes.edgewise import Edgewise
 from graphnn.ops.tracing import chunks, launching, refusals
 from graphnn.ops.tracing.plans import Plan, plan_of
 from graphnn.ops.tracing.terms import (
-    DST,
-    SRC,
     NotTraced,
-    Term,
     evaluate,
-    parts_of,
     replaced,
 )
-from graphnn.ops.tracing.tracer import Trace
+from graphnn.ops.tracing.tracer import KEEPS_A_VALUE, Spread, Trace
 from graphnn.runtime.modes import is_plain_eager, setting
 
 _TOO_WIDE = "its edge features grow too wide to store"
@@ -99,14 +95,8 @@ def is_too_large(call: Call, traced: Traced, width: int) -> bool:
 
 def _on_edges(plan: Plan, graph: Graph, values: Sequence[Any]) -> Any:
     steps = Edgewise(graph, use_kernels=True)
-    rows = {t: _to_edges(steps, t, x) for t, x in zip(plan.hoisted, values, strict=True)}
+    rows = {t: steps.to_edges(t.side, x) for t, x in zip(plan.hoisted, values, strict=True)}
     return steps.finish(plan.reduction, replaced(plan.result, lambda t: evaluate(t, (), rows)))
-
-
-def _to_edges(steps: Edgewise, term: Term, x: Any) -> Any:
-    if term.side in (SRC, DST):
-        return steps.from_sources(x) if term.side == SRC else steps.from_targets(x)
-    return x
 
 
 def _traced(call: Call) -> Traced | str:
@@ -115,44 +105,27 @@ def _traced(call: Call) -> Traced | str:
         return "it is not a function"
     if why := refusals.recalled(message, operands):
         return why
-    traced = planned(call, call.graph.num_edges)
-    if isinstance(traced, str) and call.messages is None:
+    traced = planned(call, call.graph.num_edges, Edgewise(call.graph, use_kernels=True).to_edges)
+    if isinstance(traced, str) and traced != KEEPS_A_VALUE:
         refusals.remember(message, operands, traced)
     else:
         refusals.forget(message, operands)
     return traced
 
 
-def planned(call: Call, num_edges: Any) -> Traced | str:
+def planned(call: Call, num_edges: Any, spread: Spread | None = None) -> Traced | str:
     """The plan for the message, or why it must run whole."""
-    trace, why = Trace(num_edges, call.graph.device), ""
+    trace = Trace(num_edges, call.graph.device, spread)
     try:
         trace.run(call.message, call.src, call.dst, call.edge)
     except NotTraced as error:
-        why = str(error)
-    except Exception as error:  # if it is the message's own, running as written raises it again
-        why = f"tracing it raised {type(error).__name__}: {error}"
-    if kept := trace.escaped():
-        values = _with_real_values(call.graph, trace, kept)
-        if not why:
-            call.messages, why = values, "it keeps a value"
-    plan = why or plan_of(trace.result, call.reduction)
+        return str(error)
+    except Exception as error:
+        if trace.obstacle:  # it was running on real tensors
+            raise
+        return f"tracing it raised {type(error).__name__}: {error}"  # as written, it may again
+    call.messages = trace.messages
+    plan = trace.obstacle or plan_of(trace.result, call.reduction)
     if isinstance(plan, str):
         return plan
     return Traced(plan, trace.inputs, num_edges if is_plain_eager() else 0)
-
-
-def _with_real_values(graph: Graph, trace: Trace, kept: list[Any]) -> Any:
-    """Fill in the stand-ins that the message kept, and compute its result from those values."""
-    steps, needed = Edgewise(graph, use_kernels=True), (trace.result, *(x.term for x in kept))
-    stand_ins = {x.term: x for x in kept}
-    rows: dict[Term, Any] = {}
-    for term in parts_of(needed):
-        if term.function is None:
-            rows[term] = _to_edges(steps, term, trace.inputs[term.position])
-        value = evaluate(term, (), rows)
-        if term in stand_ins:
-            for x in [x for x in kept if getattr(x, "term", None) is term]:
-                x.become(value)
-            rows[term] = stand_ins[term]
-    return replaced(trace.result, rows.__getitem__)

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import get_device_states, set_device_states
 from graphnn.graph import Graph
 from graphnn.ops.tracing.terms import DST, EDGE, SRC
 from graphnn.runtime.memory import accumulator
+from graphnn.runtime.modes import casting
 
 
 class Chunk(NamedTuple):
@@ -33,7 +34,7 @@ class Job(NamedTuple):
         return graph.derive(("chunks", size), lambda: _cut(graph, size))
 
     def forward(self, graph: Graph, values: Sequence[Any]) -> Tensor:
-        with self._casting(graph):
+        with casting(graph.device, self.autocast):
             outs = [
                 self.run(chunk.graph, self._rows(chunk, values)) for chunk in self.chunks(graph)
             ]
@@ -45,12 +46,10 @@ class Job(NamedTuple):
         """Those of the values at the `needed` positions."""
         chunks, is_recorded = self.chunks(graph), torch.is_grad_enabled()
         parts = grad.split([chunk.graph.num_dst for chunk in chunks])
-        totals = [
-            grad.new_zeros(values[at].shape, dtype=accumulator(values[at].dtype)) for at in needed
-        ]
+        totals: dict[int, Tensor] = {}
         for chunk, part in zip(chunks, parts, strict=True):
             rows = self._rows(chunk, values)
-            with torch.enable_grad(), self._casting(graph):
+            with torch.enable_grad(), casting(graph.device, self.autocast):
                 for at in needed:  # a tensor in two roles must be two inputs
                     own = rows[at].view_as(rows[at]) if is_recorded else rows[at].detach()
                     rows[at] = own.requires_grad_()
@@ -61,19 +60,25 @@ class Job(NamedTuple):
             found = torch.autograd.grad(
                 out, inputs, part, create_graph=is_recorded, allow_unused=True
             )
-            for at, total, each in zip(needed, totals, found, strict=True):
-                if each is not None and self.sides[at]:
-                    total.index_add_(0, chunk.ids[self.sides[at]], each.to(total.dtype))
-                elif each is not None:
-                    total.add_(each)
-        return [total.to(values[at].dtype) for at, total in zip(needed, totals, strict=True)]
+            for at, each in zip(needed, found, strict=True):
+                if each is not None:
+                    each = each.to(accumulator(each.dtype))
+                    if at not in totals:  # in the gradient's own layout, which may be sparse
+                        totals[at] = each.new_zeros(values[at].shape)
+                    if self.sides[at]:
+                        totals[at].index_add_(0, chunk.ids[self.sides[at]], each)
+                    else:
+                        totals[at].add_(each)
+        return [
+            totals[at].to(values[at].dtype)
+            if at in totals
+            else values[at].new_zeros(values[at].shape)
+            for at in needed
+        ]
 
     def _rows(self, chunk: Chunk, values: Sequence[Any]) -> list[Any]:
         pairs = zip(self.sides, values, strict=True)
         return [x.index_select(0, chunk.ids[side]) if side else x for side, x in pairs]
-
-    def _casting(self, graph: Graph) -> torch.autocast:
-        return torch.autocast(graph.device.type, self.autocast, self.autocast is not None)
 
 
 def _cut(graph: Graph, size: int) -> list[Chunk]:

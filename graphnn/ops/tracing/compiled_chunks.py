@@ -79,7 +79,8 @@ class _Backward(Operator):
             _SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, False),
             _SetExcludeDispatchKeyGuard(DispatchKey.ADInplaceOrView, False),
         ):
-            return entry.job.gradients(graph, entry.values(tensors), grad, wanted)
+            found = entry.job.gradients(graph, entry.values(tensors), grad, wanted)
+        return [each.to_dense() for each in found]
 
 
 _forward, _backward = _Forward(), _Backward()

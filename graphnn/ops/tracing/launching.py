@@ -1,5 +1,6 @@
 """Computes what leaves the edges, and hands it to a plan's kernel."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,7 +11,7 @@ from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.operator import is_recorded
 from graphnn.kernels.program.launching import count, fits
 from graphnn.kernels.program.op import evaluate as run_program
-from graphnn.kernels.program.program import NUMBER, SHARED, Input
+from graphnn.kernels.program.program import NUMBER, SHARED, Input, Program
 from graphnn.ops.checks import check_plus
 from graphnn.ops.degree import degree_power
 from graphnn.ops.reductions.base import align
@@ -39,6 +40,8 @@ def run_kernel(call: "Call", plan: Plan, inputs: list[Any]) -> Any:
             _as_input(graph, evaluate(leaf.term, inputs, known), leaf, layout)
             for leaf, layout in zip(kernel.leaves, program.inputs, strict=False)
         ]
+    if is_tracing():
+        program = _with_symbols_as_tensors(program, values, graph.device)
     values += plan.reduction.inputs(graph.device)
     adds_plus = plus is not None and plan.reduction.takes_plus
     if plus is not None and adds_plus:
@@ -58,9 +61,19 @@ def hoisted_values(graph: Graph, plan: Plan, inputs: list[Any]) -> list[Any]:
     return [evaluate(term, inputs, known) for term in plan.hoisted]
 
 
+def _with_symbols_as_tensors(program: Program, values: list[Any], device: torch.device) -> Program:
+    """A number that a tracer leaves free, such as a size, would otherwise be fixed in its graph."""
+    inputs = [*program.inputs]
+    for at, x in enumerate(values):
+        if isinstance(x, torch.SymInt | torch.SymFloat):
+            values[at] = torch.ones((), dtype=program.dtype, device=device).mul(x)  # type: ignore[arg-type]
+            inputs[at] = Input(SHARED, (), program.dtype)
+    return program if inputs == [*program.inputs] else replace(program, inputs=(*inputs,))
+
+
 def _as_input(graph: Graph, x: Any, leaf: Leaf, layout: Input) -> Any:
     if layout.side == NUMBER:
-        return float(x)
+        return x if isinstance(x, torch.SymInt | torch.SymFloat) else float(x)
     rows = () if layout.side == SHARED else x.shape[:1]
     # The kernel does not check its bounds.
     is_complete = not rows or is_tracing() or rows[0] == count(graph, layout.side)

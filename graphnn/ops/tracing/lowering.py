@@ -138,13 +138,17 @@ def _outgrows_its_inputs(term: Term) -> bool:
     return math.prod(term.shape) > max(math.prod(each.shape) for each in inputs)
 
 
+def _holds(wide: torch.dtype, other: torch.dtype) -> bool:
+    return torch.promote_types(wide, other) == wide
+
+
 def _only_relabels(term: Term, may_narrow: bool) -> bool:
     """Whether `term` has the numbers of its first argument, in the same order."""
     first = term.args[0] if term.args else None
     if type(first) is not Term or type(first.dtype) is tuple or first.shape is None:
         return False
     if term.name in _CASTS and first.dtype in FLOATS and term.dtype in FLOATS:
-        return may_narrow or torch.promote_types(first.dtype, term.dtype) == term.dtype
+        return may_narrow or _holds(term.dtype, first.dtype)
     if term.name in _VIEWS and math.prod(first.shape) == math.prod(term.shape):
         return term.name != "getitem" or _only_slices(term.args[1])
     return term.function is retyped
@@ -173,7 +177,8 @@ class Lowering:
 
     def read(self, term: Term, flat: bool = False) -> Expr:
         """If `flat`, it is a result: it may have any shape, and is rounded when it is stored."""
-        while flat and _only_relabels(term, may_narrow=True):
+        stored = term.dtype
+        while flat and _only_relabels(term, may_narrow=_holds(term.dtype, stored)):
             term = term.args[0]
         if not is_one_sided(term):
             return self._inside(term)

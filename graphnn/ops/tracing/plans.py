@@ -57,6 +57,7 @@ class Plan(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 12)
+@plain_torch()
 def plan_of(result: Any, reduction: Reduction) -> Plan | str:
     """The plan, or why the reduction cannot take this result."""
     try:
@@ -79,9 +80,8 @@ def plan_of(result: Any, reduction: Reduction) -> Plan | str:
 def _check(result: Any, reduction: Reduction) -> None:
     if not [*terms_in(result)]:
         raise ValueError("it returns no tensor")
-    with plain_torch():
-        blanks = replaced(result, lambda x: torch.empty(1, *x.shape, dtype=x.dtype, device="meta"))
-        reduction.check(SimpleNamespace(num_edges=1, device=torch.device("meta")), blanks)
+    blanks = replaced(result, lambda x: torch.empty(1, *x.shape, dtype=x.dtype, device="meta"))
+    reduction.check(SimpleNamespace(num_edges=1, device=torch.device("meta")), blanks)
 
 
 def _leaves_the_edges(term: Term) -> bool:

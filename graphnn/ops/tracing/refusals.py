@@ -1,4 +1,4 @@
-"""Remembers the messages that cannot be traced, since each try runs part of one a second time.
+"""Remembers the messages that cannot be traced, since each try costs time.
 
 Only a call that goes on to succeed counts, and only for calls like it.
 """

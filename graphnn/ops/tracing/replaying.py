@@ -13,6 +13,9 @@ from graphnn.ops.tracing.terms import NotTraced
 from graphnn.ops.tracing.tracer import has_effect
 from graphnn.runtime.modes import setting
 
+# Answers about a tensor. Any other call may matter, such as one that returns a hook's handle.
+_FACTS = (int, float, torch.SymInt, torch.SymFloat, torch.Size, torch.dtype, torch.device)
+
 
 class _Step(NamedTuple):
     function: Any
@@ -54,7 +57,7 @@ class Recording(TorchFunctionMode):
                 if not any(id(x) in known for x in tensors):
                     if has_effect(function, arguments[1]):
                         raise NotTraced("it changes a tensor or draws random numbers")
-                elif _tensors(result) or has_effect(function, arguments[1]):
+                elif not isinstance(result, _FACTS):
                     if modes != _modes(tensors[0]):
                         raise NotTraced("it has a custom autograd function, or changes a mode")
                     args, kwargs = translated(arguments)

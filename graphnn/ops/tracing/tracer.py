@@ -6,8 +6,9 @@ that it captures become inputs, and are not part of the trace.
 
 import math
 import operator
-import sys
+from collections.abc import Callable
 from functools import cache
+from traceback import clear_frames
 from typing import Any
 
 import torch
@@ -15,101 +16,133 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from graphnn.ops.pointwise import is_pointwise, writes_in_place
 from graphnn.ops.tracing.rowwise import DROPOUTS, draws, input_at, item_of, term_of
-from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotTraced, Slice, Term, name_of, plain_torch
-from graphnn.runtime.modes import has_memory, is_tracing, is_transforming, setting
+from graphnn.ops.tracing.stand_in import StandIn, stand_in, still_used
+from graphnn.ops.tracing.terms import (
+    DST,
+    EDGE,
+    SRC,
+    NotTraced,
+    Slice,
+    Term,
+    evaluate,
+    name_of,
+    parts_of,
+    replaced,
+)
+from graphnn.runtime.modes import casting, has_memory, is_tracing, is_transforming, setting
 
-_NOTHING = torch.empty(0, device="meta")
-
-
-class StandIn(Tensor):
-    """Takes the place of a tensor with a row for each edge."""
-
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-    term: Term
-    owner: "Trace"
-    is_aliased = False  # with a view or with the caller, so that a change in place would spread
-
-    @property
-    def shape(self) -> torch.Size:  # type: ignore[override]
-        return torch.Size((self.owner.num_edges, *self.term.shape))
-
-    @property
-    def dtype(self) -> torch.dtype:  # type: ignore[override]
-        return self.term.dtype
-
-    @property
-    def device(self) -> torch.device:  # type: ignore[override]
-        return self.owner.device
-
-    layout, is_sparse, is_nested = torch.strided, False, False
-    is_cpu = property(lambda self: self.device.type == "cpu")  # type: ignore[assignment]
-    is_cuda = property(lambda self: self.device.type == "cuda")  # type: ignore[assignment]
-
-    def is_floating_point(self) -> bool:
-        return self.term.dtype.is_floating_point
-
-    def dim(self) -> int:
-        return len(self.term.shape) + 1
-
-    ndim = property(dim)  # type: ignore[assignment]
-
-    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
-        return self.shape if dim is None else self.shape[dim]
-
-    def __len__(self) -> int:
-        return self.owner.num_edges
-
-    def become(self, value: Tensor) -> None:
-        """Turn into a copy of `value`, for a message that has kept this."""
-        from torch.fx.experimental import proxy_tensor  # which is slow to load
-
-        if (recorder := proxy_tensor.get_proxy_mode()) is None:
-            torch.utils.swap_tensors(self, value.clone())
-            return
-        # A tracer knows its tensors by identity, and so they cannot be swapped.
-        proxy = proxy_tensor.get_proxy_slot(value.clone(), recorder.tracer)
-        with plain_torch():
-            if isinstance(value, FakeTensor):
-                blank = torch.empty(value.shape, dtype=value.dtype, device="meta")
-                twin: Tensor = FakeTensor(value.fake_mode, blank, value.device)
-            else:
-                twin = value.clone()
-        torch.utils.swap_tensors(self, twin)
-        proxy_tensor.set_proxy_slot(self, recorder.tracer, proxy)
+KEEPS_A_VALUE = "it keeps a value"
+Spread = Callable[[int, Tensor], Tensor]
+"""Gives a tensor of that side a row for each edge."""
 
 
 class Trace(TorchFunctionMode):
-    """`result` is a term or a tuple of them, over `inputs`."""
+    """`result` is a term or a tuple of them, over `inputs`.
 
-    def __init__(self, num_edges: int, device: torch.device) -> None:
+    With `spread`, a message that cannot be traced goes on with real tensors, so that none of its
+    code runs twice. Then there are `messages`, and the `obstacle` says why.
+    """
+
+    def __init__(self, num_edges: int, device: torch.device, spread: Spread | None = None) -> None:
         self.num_edges, self.device, self.has_grad = num_edges, device, torch.is_grad_enabled()
-        self.setting = setting(device)
+        self.setting, self.region, self.spread = setting(device), _region(), spread
         self.blank_device = "cpu" if self.setting[1] is None else device
         self.inputs: list[Any] = []
         self.made: list[StandIn] = []
         self.result: Any = None
+        self.messages: Any = None
+        self.obstacle = ""
 
     def run(self, message: Any, src: Any, dst: Any, edge: Any) -> None:
+        try:
+            self._send(message, src, dst, edge)
+        except BaseException as error:
+            clear_frames(error.__traceback__)  # so that only what the message kept is still used
+            raise
+        finally:
+            if kept := still_used(self.made):
+                self._fill_in(kept)
+            self.made = []
+
+    def _send(self, message: Any, src: Any, dst: Any, edge: Any) -> None:
         operands = self._operand(src, SRC), self._operand(dst, DST), self._operand(edge, EDGE)
         with self:
-            self.result = self._result(message(*operands))
-
-    def escaped(self) -> list[StandIn]:
-        """The stand-ins that the message has kept somewhere."""
-        made, self.made = self.made, []
-        kept = []
-        while made:
-            each = made.pop()
-            if sys.getrefcount(each) > _UNSHARED:
-                kept.append(each)
-        return kept
+            out = message(*operands)
+        if not (self.obstacle or self._is_own(out)):
+            self._give_up("its result does not come from its operands")
+        if self.obstacle:
+            self.messages = self._actual(out)
+        else:
+            self.result = _terms_of(out)
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if not self.obstacle:
+            try:
+                return self._record(function, args, kwargs)
+            except NotTraced as error:
+                why = str(error)
+            except Exception as error:  # if it is the message's own, the real call raises it again
+                why = f"tracing it raised {type(error).__name__}: {error}"
+            self._give_up(why)
+        if _rank((*args, *(kwargs or {}).values())):
+            if not torch._C._is_fwd_grad_enabled() and self.has_grad and self.region[0]:
+                raise NotTraced("it has a custom autograd function")
+            args, kwargs = self._actual((args, kwargs))
+        return function(*args, **(kwargs or {}))
+
+    def _give_up(self, why: str) -> None:
+        """Compute the stand-ins that are in use. It raises if the message must start again."""
+        used = still_used(self.made)
+        are_distinct = len({x.term for x in used}) == len(used)  # or they would share memory
+        if self.spread is None or _region() != self.region or not are_distinct:
+            raise NotTraced(why)
+        rows: dict[Term, Any] = {}
+        with torch.set_grad_enabled(self.has_grad), casting(self.device, self.setting[1]):
+            for term in parts_of(tuple(x.term for x in used)):
+                self._evaluate(term, rows)
+        for x in used:
+            x.actual = rows[x.term]
+        self.obstacle = why
+
+    def _fill_in(self, kept: list[StandIn]) -> None:
+        """Make the stand-ins that the message kept real, and compute its result from them."""
+        waiting = [x for x in kept if x.actual is None]
+        for x in kept:
+            if x.actual is not None:
+                x.become(x.actual)
+        if self.spread is None or not waiting:
+            return
+        rows: dict[Term, Any] = {}
+        by_term = [(x.term, x) for x in waiting]
+        for term in parts_of((self.result, *(x.term for x in waiting))):
+            value = self._evaluate(term, rows)
+            for x in (x for own, x in by_term if own is term):
+                x.become(value)
+                rows[term] = x
+        if self.result is not None:
+            self.messages, self.obstacle = replaced(self.result, rows.__getitem__), KEEPS_A_VALUE
+
+    def _evaluate(self, term: Term, rows: dict[Term, Any]) -> Any:
+        assert self.spread is not None
+        if term.function is None:
+            rows[term] = self.spread(term.side, self.inputs[term.position])
+        return evaluate(term, (), rows)
+
+    def _actual(self, structure: Any) -> Any:
+        return tree_map_only(StandIn, lambda x: x.actual if x.owner is self else x, structure)
+
+    def _is_own(self, out: Any) -> bool:
+        if type(out) is tuple:
+            return all(map(self._is_own, out))
+        return type(out) is StandIn and out.owner is self
+
+    def _record(self, function: Any, args: Any, kwargs: Any) -> Any:
         kind = _kind_of(function)
         rank = _rank(args) if not kwargs else _rank((*args, *kwargs.values()))
         if not rank:
@@ -188,7 +221,9 @@ class Trace(TorchFunctionMode):
             if x.owner is not self:
                 raise NotTraced("it uses a value from another message")
             return x.term
-        if found is torch.SymInt or found is torch.SymFloat:
+        if found in _SYMBOLS:
+            if kind.takes_numbers and not kind.name.endswith("pow"):
+                return self._input(x, 0, None, _SYMBOLS[found])
             return self._term(as_constant(x), rank, kind)
         if found is float or (found is int and kind.takes_numbers):
             return (
@@ -225,11 +260,8 @@ class Trace(TorchFunctionMode):
         return input_at(len(self.inputs) - 1, side, row, dtype, self.setting, self.blank_device)
 
     def _stand_in(self, term: Term, is_aliased: bool) -> StandIn:
-        # It requires a gradient so that a custom autograd function cannot pass it on unseen.
-        made: Any = Tensor._make_subclass(StandIn, _NOTHING, self.has_grad)
-        made.term, made.owner, made.is_aliased = term, self, is_aliased
-        self.made.append(made)
-        return made
+        self.made.append(stand_in(term, self, is_aliased))
+        return self.made[-1]
 
     def _operand(self, x: Any, side: int) -> Any:
         if x is None:
@@ -240,14 +272,18 @@ class Trace(TorchFunctionMode):
             raise NotTraced("an operand is a special kind of tensor")
         return self._stand_in(self._input(x, side, x.shape[1:], x.dtype), side == EDGE)
 
-    def _result(self, out: Any) -> Any:
-        if type(out) is tuple:
-            return tuple(map(self._result, out))
-        if type(out) is not StandIn or out.owner is not self:
-            raise NotTraced("its result does not come from its operands")
-        return out.term
+
+def _terms_of(out: Any) -> Any:
+    return tuple(map(_terms_of, out)) if type(out) is tuple else out.term
 
 
+def _region() -> tuple[Any, ...]:
+    """It differs inside a custom autograd function, a checkpoint or a transform."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return torch._C._is_fwd_grad_enabled(), hooks, torch._C._functorch.maybe_current_level()
+
+
+_SYMBOLS = {torch.SymInt: int, torch.SymFloat: float}
 _SETTERS = ("__setitem__", "__set__")
 _KEEP_STATISTICS = ("batch_norm", "instance_norm")
 _MAY_RETURN_THEIR_INPUT = (
@@ -309,12 +345,3 @@ def _rank(values: Any) -> int:
         elif isinstance(x, tuple | list):
             rank = max(rank, _rank(x))
     return rank
-
-
-def _count_unshared() -> int:
-    """The reference count of an object that only a local name holds, on this interpreter."""
-    each = object()
-    return sys.getrefcount(each)
-
-
-_UNSHARED = _count_unshared()

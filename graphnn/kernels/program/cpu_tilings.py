@@ -13,7 +13,8 @@ from graphnn.runtime.vectors import REGISTER_BYTES
 
 MAX_HEADS = 8  # that share the registers of a value per head, so that one exp serves them all
 MAX_REGISTERS, MAX_PARTS = 16, 8  # of one head that is summed, and of any other value
-MAX_OPERATIONS = 400  # over all the tiles in a kernel, which sets the time to compile it
+MAX_OPERATIONS = 1000  # over all the tiles in a kernel, which sets the time to compile it
+MAX_TILED = 512  # numbers in a flat row
 _ELEMENTARY_OPERATIONS, _LOOP_OPERATIONS = 20, 25
 
 
@@ -48,8 +49,11 @@ def tilings(step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> tuple[lis
     is_outer, affordable = bool(step.outer), _affordable_parts(step)
     most = affordable if is_outer else MAX_PARTS
     tiles = [Tile(lanes // 2, 1), *(Tile(lanes, parts) for parts in range(1, most + 1))]
-    tiles += [] if is_outer else [Tile(lanes, 1, is_open=False)]
-    tile = _last_tile(sizes[0], lanes, lanes // 2, most, is_outer)
+    # A very long row is better done edge by edge, unless it is only added up.
+    may_loop = not is_outer or bool(step.at_edges) or affordable < MAX_PARTS
+    tiles += [Tile(lanes, 1, is_open=False)] if may_loop else []
+    is_tiled = is_outer and not (may_loop and sizes[0] > MAX_TILED)
+    tile = _last_tile(sizes[0], lanes, lanes // 2, most, is_tiled)
     if affordable < most:  # a summed row needs a tile of its size, so two kernels share them
         narrow, wide = tiles[: MAX_PARTS // 2 + 1], tiles[MAX_PARTS // 2 + 1 :]
         tiles = narrow if tile in narrow else wide

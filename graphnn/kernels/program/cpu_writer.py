@@ -77,7 +77,7 @@ class CpuWriter(Writer):
         count = I64(NO_EDGE if self.step.grand_totals else _TARGETS_AT_ONCE)
         with vectors.loop(builder, first, stop, count) as start, ExitStack() as loops:
             for axis, tile in enumerate(self.tiling):
-                if axis in self.step.outer:
+                if tile.is_open and axis in self.step.outer:
                     loops.enter_context(self._overlapping_tiles(axis))
                 elif tile.is_open:
                     self.tiles[axis] = _Place(tile, I64(0), self.sizes[axis])
@@ -301,7 +301,7 @@ class CpuWriter(Writer):
             return self._random(x, argument.value)
         if side == NUMBER:
             return [vectors.splat(builder, builder.fptrunc(argument.value, self.number), 1)]
-        if side in self.ahead:
+        if side == EDGE or (side == SOURCE and x.shape):  # a number per node mostly fits the cache
             self._prefetch(x, argument, self.ahead[side])
         return self._load(x, argument, self.rows[side])
 

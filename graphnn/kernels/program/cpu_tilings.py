@@ -19,7 +19,7 @@ _ELEMENTARY_OPERATIONS, _LOOP_OPERATIONS = 20, 25
 
 
 class Tile(NamedTuple):
-    """`parts` vectors of `lanes` numbers along an axis. Only the last may be partly used."""
+    """`parts` vectors of `lanes` numbers along an axis. One alone may be partly used."""
 
     lanes: int
     parts: int
@@ -48,14 +48,15 @@ def tilings(step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> tuple[lis
         return [_with_heads(step, sizes, lanes)], 0
     is_outer, affordable = bool(step.outer), _affordable_parts(step)
     most = affordable if is_outer else MAX_PARTS
-    tiles = [Tile(lanes // 2, 1), *(Tile(lanes, parts) for parts in range(1, most + 1))]
+    tiles = [Tile(lanes // 2, 1), Tile(lanes // 2, 2)]
+    tiles += [Tile(lanes, parts) for parts in range(1, most + 1)]
     # A very long row is better done edge by edge, unless it is only added up.
     may_loop = not is_outer or bool(step.at_edges) or affordable < MAX_PARTS
     tiles += [Tile(lanes, 1, is_open=False)] if may_loop else []
     is_tiled = is_outer and not (may_loop and sizes[0] > MAX_TILED)
     tile = _last_tile(sizes[0], lanes, lanes // 2, most, is_tiled)
     if affordable < most:  # a summed row needs a tile of its size, so two kernels share them
-        narrow, wide = tiles[: MAX_PARTS // 2 + 1], tiles[MAX_PARTS // 2 + 1 :]
+        narrow, wide = tiles[: MAX_PARTS // 2 + 2], tiles[MAX_PARTS // 2 + 2 :]
         tiles = narrow if tile in narrow else wide
     return [(each,) for each in tiles], tiles.index(tile)
 
@@ -84,7 +85,8 @@ def _affordable_parts(step: Pass) -> int:
 def _last_tile(size: int, lanes: int, least_lanes: int, most: int, is_outer: bool) -> Tile:
     """For an axis that none follows. An outer one is covered in equal tiles, which may overlap."""
     if size <= lanes:
-        return Tile(max(_power_of_two(size), least_lanes), 1)
+        whole = max(_power_of_two(size), least_lanes)
+        return Tile(whole, 1) if whole in (size, least_lanes) else Tile(whole // 2, 2)
     vectors = -(-size // lanes)
     if vectors > most and not is_outer:
         return Tile(lanes, 1, is_open=False)

@@ -159,19 +159,24 @@ class CpuWriter(Writer):
     def _layout(self, shape: Shape) -> list[tuple[Any, Any]]:
         """For each register, its offset within a row, and how many lanes it uses if not all."""
         builder, found = self.builder, [(I64(0), None)]
+        steps: list[tuple[Any, Any]]
         for axis in shape:
             tile, start, count = self.tiles[axis]
             if axis != shape[-1]:
                 steps = [(head, None) for head in range(0, tile.exactly, self._together(shape))]
             elif tile.size:
                 steps = [(part * tile.lanes, None) for part in range(tile.parts)]
+            elif (
+                tile.parts > 1
+            ):  # the last vector is moved back to fit, which costs less than a mask
+                steps = [(part * tile.lanes, None) for part in range(tile.parts - 1)]
+                steps.append((builder.sub(count, I64(tile.lanes)), None))
             else:
-                last = (tile.parts - 1) * tile.lanes
-                used = I64(tile.exactly) if tile.exactly else builder.sub(count, I64(last))
-                steps = [(at, None) for at in range(0, last, tile.lanes)]
-                steps.append((last, None if tile.exactly == tile.lanes else used))
+                used = I64(tile.exactly) if tile.exactly else count
+                steps = [(0, None if tile.exactly == tile.lanes else used)]
             firsts = [builder.add(builder.mul(at, self.sizes[axis]), start) for at, _ in found]
-            found = [(builder.add(at, I64(step)), used) for at in firsts for step, used in steps]
+            steps = [(I64(at) if isinstance(at, int) else at, used) for at, used in steps]
+            found = [(builder.add(at, step), used) for at in firsts for step, used in steps]
         return found
 
     def _together(self, shape: Shape) -> int:
@@ -249,9 +254,9 @@ class CpuWriter(Writer):
         per_line = max(CACHE_LINE * 8 // (lanes * tensor.element.bitwidth), 1)
         for address, _ in places[::per_line]:
             vectors.prefetch(builder, address)
-        address, used = places[-1]
-        if used is not None and self.tiling[x.shape[-1]].is_open:  # a row may end in another line
-            vectors.prefetch(builder, builder.gep(address, [builder.sub(used, I64(1))]))
+        tile = self.tiling[x.shape[-1]] if x.shape else None
+        if tile and tile.is_open and not (tile.size or tile.exactly):  # it may end in another line
+            vectors.prefetch(builder, builder.gep(places[-1][0], [I64(lanes - 1)]))
 
     def _store(self, x: Expr, tensor: Argument, row: Any, value: list[Any]) -> None:
         builder, places = self.builder, self._addresses(tensor, row, x.shape)
@@ -345,13 +350,20 @@ class CpuWriter(Writer):
         return found
 
     def _used_lanes(self, x: Expr, value: list[Any]) -> list[Any]:
-        """`value`, with zeros past the end of its row."""
+        """`value`, with zeros in the lanes that are past its row or that repeat others."""
         builder, kind = self.builder, self._type(x)
+        tile, _, count = self.tiles[x.shape[-1]]
+        if tile.size:
+            return value
+        if tile.parts == 1:
+            used = I64(tile.exactly) if tile.exactly else count
+            mask = vectors.first_lanes(builder, used, tile.lanes)
+        else:
+            repeated = builder.sub(I64(tile.parts * tile.lanes), count)
+            mask = builder.not_(vectors.first_lanes(builder, repeated, tile.lanes))
         return [
-            each
-            if used is None
-            else builder.select(vectors.first_lanes(builder, used, kind.count), each, kind(0.0))
-            for each, (_, used) in zip(value, self._layout(x.shape), strict=True)
+            builder.select(mask, each, kind(0.0)) if (at + 1) % tile.parts == 0 else each
+            for at, each in enumerate(value)
         ]
 
     def _sum_lanes(self, x: Expr, value: list[Any]) -> list[Any]:

@@ -168,7 +168,7 @@ def layers(names: Iterable[str] = LAYERS, cases: Iterable[str] = CASES) -> None:
 
 
 def compiled() -> None:
-    for name in ("GCNConv", "SAGEConv", "GATConv", "ResGatedGraphConv"):
+    for name in ("GCNConv", "SAGEConv", "GATConv", "ResGatedGraphConv", "CGConv"):
         report(f"{name}, both compiled", race(contenders(name, Case(), is_compiled=True)))
 
 

@@ -52,13 +52,11 @@ def is_plain_eager() -> bool:
 
 def mode() -> str:
     """The strictest of the modes that are watching."""
+    if not is_tracing():
+        return TRANSFORMED if is_transforming() else EAGER
     if needs_plain_torch():
         return PLAIN_TORCH
-    if is_dynamo_compiling():
-        return DYNAMO
-    if _len_torch_dispatch_stack() or _is_tracing():
-        return TRACED
-    return TRANSFORMED if is_transforming() else EAGER
+    return DYNAMO if is_dynamo_compiling() else TRACED
 
 
 def setting(device: torch.device) -> tuple[torch.dtype, torch.dtype | None]:

@@ -36,7 +36,8 @@ def test_few_kernels_serve_every_flat_row(graph, message, sets):
         x, y = leaf(N, width), leaf(N, width)
         check(lambda: gnn.propagate(graph, message, src=x, dst=y), [x, y])  # noqa: B023
         counts.append(len(cpu._generated._versions))
-    assert len(set(counts)) <= sets
+    assert len(set(counts)) <= 2
+    assert len(set(counts[:-1])) <= sets
 
 
 def test_leading_sizes_compile_nothing(graph):

@@ -1,7 +1,6 @@
 """How a CPU kernel covers rows of any size with a few shapes of tile."""
 
 import math
-from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -13,9 +12,8 @@ from graphnn.runtime.vectors import REGISTER_BYTES
 
 MAX_HEADS = 8  # that share the registers of a value per head, so that one exp serves them all
 MAX_REGISTERS, MAX_PARTS = 16, 8  # of one head that is summed, and of any other value
-MAX_OPERATIONS = 1000  # over all the tiles in a kernel, which sets the time to compile it
+HEAVY_PARTS, LIGHT_OPERATIONS = 3, 12  # a longer pass has fewer tiles, to compile as quickly
 MAX_TILED = 512  # numbers in a flat row
-_ELEMENTARY_OPERATIONS, _LOOP_OPERATIONS = 20, 25
 
 
 class Tile(NamedTuple):
@@ -41,24 +39,28 @@ Tiling = tuple[Tile, ...]
 def tilings(step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> tuple[list[Tiling], int]:
     """The tilings to compile into one kernel, and the one for these sizes.
 
-    A kernel for flat rows has a tiling for every width. One with heads has only its own.
+    A kernel for flat rows has a tiling for every usual width. One with heads has only its own.
     """
     lanes = REGISTER_BYTES // dtype.itemsize
     if len(sizes) != 1:
         return [_with_heads(step, sizes, lanes)], 0
-    is_outer, affordable = bool(step.outer), _affordable_parts(step)
-    most = affordable if is_outer else MAX_PARTS
-    tiles = [Tile(lanes // 2, 1), Tile(lanes // 2, 2)]
-    tiles += [Tile(lanes, parts) for parts in range(1, most + 1)]
-    # A very long row is better done edge by edge, unless it is only added up.
-    may_loop = not is_outer or bool(step.at_edges) or affordable < MAX_PARTS
-    tiles += [Tile(lanes, 1, is_open=False)] if may_loop else []
-    is_tiled = is_outer and not (may_loop and sizes[0] > MAX_TILED)
-    tile = _last_tile(sizes[0], lanes, lanes // 2, most, is_tiled)
-    if affordable < most:  # a summed row needs a tile of its size, so two kernels share them
-        narrow, wide = tiles[: MAX_PARTS // 2 + 2], tiles[MAX_PARTS // 2 + 2 :]
-        tiles = narrow if tile in narrow else wide
-    return [(each,) for each in tiles], tiles.index(tile)
+    (size,), is_outer, is_light = sizes, bool(step.outer), _is_light(step)
+    most = HEAVY_PARTS if is_outer and not is_light else MAX_PARTS
+    looped = Tile(lanes, 1, is_open=False)
+    tiles = [Tile(lanes // 2, 1), *(Tile(lanes, parts) for parts in range(1, most + 1))]
+    if not is_outer:  # a row that is summed needs a tile of its own size
+        narrow, wide = tiles[: MAX_PARTS // 2 + 1], tiles[MAX_PARTS // 2 + 1 :]
+        families = [[*tiles, looped]] if is_light else [narrow, [*wide, looped]]
+    else:
+        families = [tiles, [looped]]
+    if size <= lanes:
+        tile = tiles[size > lanes // 2]
+    elif size > MAX_TILED and (step.at_edges or not is_light):
+        tile = looped  # unless it is only added up, it is better done edge by edge
+    else:
+        tile = _last_tile(size, lanes, most, is_outer)
+    family = next(each for each in families if tile in each)
+    return [(each,) for each in family], family.index(tile)
 
 
 def scratch_size(step: Pass, sizes: tuple[int, ...], tiling: Tiling) -> int:
@@ -72,25 +74,23 @@ def scratch_size(step: Pass, sizes: tuple[int, ...], tiling: Tiling) -> int:
     return -(-total // 16) * 16  # whole cache lines
 
 
-def _affordable_parts(step: Pass) -> int:
-    """A kernel with a tile of every size up to this is still quick to compile."""
-    per_tile, per_part = _LOOP_OPERATIONS, 0
-    for x in in_order(step.roots()):
-        cost = _ELEMENTARY_OPERATIONS if x.op in ELEMENTARY else x.op not in ("constant", "spread")
-        per_tile, per_part = (per_tile, per_part + cost) if x.shape else (per_tile + cost, per_part)
-    costs = accumulate(per_tile + parts * per_part for parts in range(1, MAX_PARTS + 1))
-    return max(sum(cost <= MAX_OPERATIONS for cost in costs), 1)
+def _is_light(step: Pass) -> bool:
+    """Whether a kernel with a tile of every size is still quick to compile."""
+    parts = in_order(step.per_edge())
+    on_vectors = [x for x in parts if x.shape and x.op not in ("constant", "spread")]
+    return len(on_vectors) <= LIGHT_OPERATIONS and not any(x.op in ELEMENTARY for x in parts)
 
 
-def _last_tile(size: int, lanes: int, least_lanes: int, most: int, is_outer: bool) -> Tile:
+def _last_tile(size: int, lanes: int, most: int, is_outer: bool) -> Tile:
     """For an axis that none follows. An outer one is covered in equal tiles, which may overlap."""
     if size <= lanes:
-        whole = max(_power_of_two(size), least_lanes)
-        return Tile(whole, 1) if whole in (size, least_lanes) else Tile(whole // 2, 2)
+        whole = max(_power_of_two(size), 4)
+        return Tile(whole, 1) if size < 4 or size == whole else Tile(whole // 2, 2)
     vectors = -(-size // lanes)
     if vectors > most and not is_outer:
         return Tile(lanes, 1, is_open=False)
-    return Tile(lanes, -(-vectors // -(-vectors // most)))
+    passes = -(-vectors // most)
+    return Tile(lanes, -(-vectors // passes))
 
 
 def _with_heads(step: Pass, sizes: tuple[int, ...], lanes: int) -> Tiling:
@@ -100,7 +100,6 @@ def _with_heads(step: Pass, sizes: tuple[int, ...], lanes: int) -> Tiling:
         axis: _last_tile(
             sizes[axis],
             lanes,
-            4,
             MAX_PARTS if axis in step.outer else MAX_REGISTERS,
             axis in step.outer,
         )

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from graphnn.kernels.dropout.reference import random_bits
-from graphnn.kernels.program.cpu_tilings import Tile, Tiling
+from graphnn.kernels.program.cpu_tilings import Tiling
 from graphnn.kernels.program.expression import COMPARISONS, NO_EDGE, Expr, Shape
 from graphnn.kernels.program.passes import Pass
 from graphnn.kernels.program.program import EDGE, NUMBER, SHARED, SOURCE, TARGET, Variable
@@ -41,11 +41,15 @@ class Segments(NamedTuple):
 
 
 class _Place(NamedTuple):
-    """A tile, and the numbers of its axis that it holds now."""
+    """The numbers of an axis that its tile holds now."""
 
-    tile: Tile
     start: Any
     count: Any
+    offsets: list[Any]  # of each register of a value, within a row
+    used: Any  # how many lanes of a register are inside the row, or None for all
+
+
+_ONE_NUMBER = _Place(I64(0), I64(1), [I64(0)], None)
 
 
 class CpuWriter(Writer):
@@ -64,7 +68,6 @@ class CpuWriter(Writer):
             I64(t.size) if t.size else size for t, size in zip(tiling, sizes, strict=True)
         ]
         self.arguments = arguments
-        self.folds = (*step.variables, *step.grand_totals)
         self.buffers = arguments[len(arguments) - len(self.folds) :]
         self.homes: dict[Expr, Any] = {}
         self.rows: dict[str, Any] = {SHARED: I64(0)}
@@ -80,18 +83,15 @@ class CpuWriter(Writer):
                 if tile.is_open and axis in self.step.outer:
                     loops.enter_context(self._overlapping_tiles(axis))
                 elif tile.is_open:
-                    self.tiles[axis] = _Place(tile, I64(0), self.sizes[axis])
+                    self._open(axis, I64(0), self.sizes[axis])
             for x in (each.current for each in self.folds):
                 self.homes[x] = self._new_home(x)
-            self.prepare(self._per_edge(), PER_TASK)
+            self.prepare(self.step.per_edge(), PER_TASK)
             self.run([self._assign(each, each.start) for each in self.step.grand_totals])
             end = self._least(builder.add(start, count), stop)
             with vectors.loop(builder, start, end) as segment, self.scope():
                 self._write_segment(segments, segment)
             self.run([self._write_out(each, task) for each in self.step.grand_totals])
-
-    def _per_edge(self) -> list[Expr]:
-        return [*self.step.at_edges, *(each.step for each in self.folds)]
 
     def _write_segment(self, segments: Segments, segment: Any) -> None:
         builder, step = self.builder, self.step
@@ -99,7 +99,7 @@ class CpuWriter(Writer):
         first, stop = self._range(segments.offsets, segment)
         self.rows[TARGET] = self._read(segments.row, segment)
         self.first_edge = partial(self._first_edge, segments, first, stop)
-        self.prepare(self._per_edge(), PER_TARGET)
+        self.prepare(self.step.per_edge(), PER_TARGET)
         self.run([self._assign(each, each.start) for each in step.variables])
         with vectors.loop(builder, first, stop) as position:
             ahead = self._least(
@@ -145,7 +145,7 @@ class CpuWriter(Writer):
         )
         with vectors.loop(self.builder, I64(0), size, count) as start:
             start = self._least(start, self.builder.sub(size, count))
-            self.tiles[axis] = _Place(tile, start, count)
+            self._open(axis, start, count)
             yield
 
     @contextmanager
@@ -153,34 +153,33 @@ class CpuWriter(Writer):
         tile, size = self.tiling[axis], self.sizes[axis]
         span = I64(tile.span)
         with vectors.loop(self.builder, I64(0), size, span) as start:
-            self.tiles[axis] = _Place(tile, start, self._least(span, self.builder.sub(size, start)))
+            self._open(axis, start, self._least(span, self.builder.sub(size, start)))
             yield
 
-    def _layout(self, shape: Shape) -> list[tuple[Any, Any]]:
-        """For each register, its offset within a row, and how many lanes it uses if not all."""
-        builder, found = self.builder, [(I64(0), None)]
-        steps: list[tuple[Any, Any]]
-        for axis in shape:
-            tile, start, count = self.tiles[axis]
-            if axis != shape[-1]:
-                steps = [(head, None) for head in range(0, tile.exactly, self._together(shape))]
-            elif tile.size:
-                steps = [(part * tile.lanes, None) for part in range(tile.parts)]
-            elif (
-                tile.parts > 1
-            ):  # the last vector is moved back to fit, which costs less than a mask
-                steps = [(part * tile.lanes, None) for part in range(tile.parts - 1)]
-                steps.append((builder.sub(count, I64(tile.lanes)), None))
-            else:
-                used = I64(tile.exactly) if tile.exactly else count
-                steps = [(0, None if tile.exactly == tile.lanes else used)]
-            firsts = [builder.add(builder.mul(at, self.sizes[axis]), start) for at, _ in found]
-            steps = [(I64(at) if isinstance(at, int) else at, used) for at, used in steps]
-            found = [(builder.add(at, step), used) for at in firsts for step, used in steps]
-        return found
+    def _open(self, axis: int, start: Any, count: Any) -> None:
+        """Hold `count` numbers of the axis from `start`."""
+        builder, tile, shape = self.builder, self.tiling[axis], self.shapes[axis]
+        firsts = [I64(0)]
+        for before in shape[:-1]:
+            heads = range(0, self.tiling[before].exactly, tile.heads if before == shape[-2] else 1)
+            firsts = self._along(before, self.tiles[before].start, firsts, [*map(I64, heads)])
+        steps, used = [I64(part * tile.lanes) for part in range(tile.parts)], None
+        if tile.exactly:
+            used = None if tile.exactly == tile.lanes else I64(tile.exactly)
+        elif tile.parts > 1 and not tile.size:  # moving the last vector back costs less than a mask
+            steps[-1] = builder.sub(count, I64(tile.lanes))
+        elif not tile.size:
+            used = count
+        self.tiles[axis] = _Place(start, count, self._along(axis, start, firsts, steps), used)
 
-    def _together(self, shape: Shape) -> int:
-        return self.tiling[shape[-1]].heads
+    def _along(self, axis: int, start: Any, firsts: list[Any], steps: list[Any]) -> list[Any]:
+        """From offsets in the axes before `axis`, those of the `steps` along it."""
+        builder = self.builder
+        starts = [builder.add(builder.mul(at, self.sizes[axis]), start) for at in firsts]
+        return [builder.add(at, step) for at in starts for step in steps]
+
+    def _place(self, x: Expr) -> _Place:
+        return self.tiles[x.shape[-1]] if x.shape else _ONE_NUMBER
 
     def _type(self, x: Expr) -> Any:
         lanes = self.tiling[x.shape[-1]].lanes if x.shape else 1
@@ -190,7 +189,7 @@ class CpuWriter(Writer):
         """A variable's registers; or if it has a loop, its own whole vectors in the scratch."""
         builder, kind = self.builder, self._type(x)
         if self.is_open(x):
-            return [cgutils.alloca_once(builder, kind) for _ in self._layout(x.shape)]
+            return [cgutils.alloca_once(builder, kind) for _ in self._place(x).offsets]
         home, count = self.scratch, I64(1)
         for axis in x.shape:
             count = builder.mul(count, self._vectors_along(axis, x))
@@ -210,7 +209,7 @@ class CpuWriter(Writer):
             return home
         found = [I64(0)]
         for axis in x.shape:
-            tile, start, _ = self.tiles[axis]
+            tile, start = self.tiling[axis], self.tiles[axis].start
             is_last = axis == x.shape[-1]
             first = builder.sdiv(start, I64(tile.span)) if is_last else start
             firsts = [builder.mul(at, self._vectors_along(axis, x)) for at in found]
@@ -237,33 +236,34 @@ class CpuWriter(Writer):
             size = self.builder.mul(size, self.sizes[axis])
         return self.builder.mul(row, size)
 
-    def _addresses(self, tensor: Argument, row: Any, shape: Shape) -> list[tuple[Any, Any]]:
-        first = self.builder.gep(tensor.value, [self._row_start(row, shape)])
-        return [(self.builder.gep(first, [offset]), used) for offset, used in self._layout(shape)]
+    def _addresses(self, x: Expr, tensor: Argument, row: Any) -> list[Any]:
+        first = self.builder.gep(tensor.value, [self._row_start(row, x.shape)])
+        return [self.builder.gep(first, [offset]) for offset in self._place(x).offsets]
 
     def _load(self, x: Expr, tensor: Argument, row: Any) -> list[Any]:
-        builder, lanes = self.builder, self._type(x).count
-        places = self._addresses(tensor, row, x.shape)
-        stored = [vectors.load(builder, address, lanes, used) for address, used in places]
+        builder, kind, used = self.builder, self._type(x), self._place(x).used
+        stored = [
+            vectors.load(builder, at, kind.count, used) for at in self._addresses(x, tensor, row)
+        ]
         widened = [simd.widen(builder, each, tensor.element) for each in stored]
-        return [vectors.converted(builder, each, self._type(x).element) for each in widened]
+        return [vectors.converted(builder, each, kind.element) for each in widened]
 
     def _prefetch(self, x: Expr, tensor: Argument, row: Any) -> None:
         builder, lanes = self.builder, self._type(x).count
-        places = self._addresses(tensor, row, x.shape)
+        addresses = self._addresses(x, tensor, row)
         per_line = max(CACHE_LINE * 8 // (lanes * tensor.element.bitwidth), 1)
-        for address, _ in places[::per_line]:
+        for address in addresses[::per_line]:
             vectors.prefetch(builder, address)
         tile = self.tiling[x.shape[-1]] if x.shape else None
         if tile and tile.is_open and not (tile.size or tile.exactly):  # it may end in another line
-            vectors.prefetch(builder, builder.gep(places[-1][0], [I64(lanes - 1)]))
+            vectors.prefetch(builder, builder.gep(addresses[-1], [I64(lanes - 1)]))
 
     def _store(self, x: Expr, tensor: Argument, row: Any, value: list[Any]) -> None:
-        builder, places = self.builder, self._addresses(tensor, row, x.shape)
+        builder, used = self.builder, self._place(x).used
         number = ir.DoubleType() if tensor.element.bitwidth == 64 else ir.FloatType()
-        for each, place in zip(value, places, strict=True):
+        for each, address in zip(value, self._addresses(x, tensor, row), strict=True):
             each = each if x.is_id else vectors.converted(builder, each, number)
-            vectors.store(builder, simd.narrow(builder, each, tensor.element), *place)
+            vectors.store(builder, simd.narrow(builder, each, tensor.element), address, used)
 
     def _stores(self, values: Sequence[Expr], outs: Sequence[Argument], row: Any) -> list[Action]:
         return [
@@ -295,7 +295,7 @@ class CpuWriter(Writer):
     def _leaf(self, x: Expr) -> list[Any]:
         builder = self.builder
         if x.op == "constant":
-            return [self._type(x)(x.detail)] * len(self._layout(x.shape))
+            return [self._type(x)(x.detail)] * len(self._place(x).offsets)
         if x.op in ("edge", "first_edge"):
             edge = self.rows[EDGE] if x.op == "edge" else self.first_edge()
             return [vectors.splat(builder, builder.trunc(edge, I32), 1)]
@@ -321,7 +321,7 @@ class CpuWriter(Writer):
         keys = [words(self._read(seed, I64(at))) for at in range(2)]
         first = words(self._row_start(self.rows[EDGE], x.shape))
         first += vectors.Words(builder, vectors.counting(kind.count))
-        found = [random_bits(first + words(offset), *keys) for offset, _ in self._layout(x.shape)]
+        found = [random_bits(first + words(offset), *keys) for offset in self._place(x).offsets]
         return [builder.sitofp(bits.vector, kind) for bits in found]
 
     def _pointwise(self, x: Expr, *operands: Any) -> Any:
@@ -352,14 +352,13 @@ class CpuWriter(Writer):
     def _used_lanes(self, x: Expr, value: list[Any]) -> list[Any]:
         """`value`, with zeros in the lanes that are past its row or that repeat others."""
         builder, kind = self.builder, self._type(x)
-        tile, _, count = self.tiles[x.shape[-1]]
-        if tile.size:
+        tile, place = self.tiling[x.shape[-1]], self._place(x)
+        if place.used is not None:
+            mask = vectors.first_lanes(builder, place.used, tile.lanes)
+        elif tile.size or tile.exactly:
             return value
-        if tile.parts == 1:
-            used = I64(tile.exactly) if tile.exactly else count
-            mask = vectors.first_lanes(builder, used, tile.lanes)
         else:
-            repeated = builder.sub(I64(tile.parts * tile.lanes), count)
+            repeated = builder.sub(I64(tile.parts * tile.lanes), place.count)
             mask = builder.not_(vectors.first_lanes(builder, repeated, tile.lanes))
         return [
             builder.select(mask, each, kind(0.0)) if (at + 1) % tile.parts == 0 else each

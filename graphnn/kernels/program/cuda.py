@@ -38,8 +38,6 @@ class _TritonWriter(Writer):
 
     def __init__(self, step: Pass, looped: frozenset[int]) -> None:
         super().__init__(step)
-        self.shapes = {shape[-1]: shape for shape in step.shapes() if shape}
-        self.folds = (*step.variables, *step.grand_totals)
         self.lines: list[str] = []
         self.depth = 1
         self.names = {each.current: f"fold{each.current.detail}" for each in self.folds}
@@ -59,7 +57,7 @@ class _TritonWriter(Writer):
 
     def _write_segment(self) -> None:
         step = self.step
-        self.prepare([*step.at_edges, *(each.step for each in self.folds)], PER_TARGET)
+        self.prepare(step.per_edge(), PER_TARGET)
         self.run([(each.start, partial(self._begin, each)) for each in self.folds])
         with self._block("while start < stop:"):
             self.line("real, j, e = read_edges(neighbours, edges, start, stop, BLOCK_EDGES)")

@@ -49,6 +49,10 @@ class Pass(NamedTuple):
         folds = (x for each in (*self.variables, *self.grand_totals) for x in each)
         return [*self.at_edges, *self.at_targets, *folds]
 
+    def per_edge(self) -> list[Expr]:
+        """What is evaluated for each edge."""
+        return [*self.at_edges, *(each.step for each in (*self.variables, *self.grand_totals))]
+
     def shapes(self) -> list[Shape]:
         """Each after the shapes that it begins with."""
         return sorted({x.shape for x in ex.in_order(self.roots())})

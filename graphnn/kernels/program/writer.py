@@ -26,7 +26,8 @@ _PACE_OF_LEAVES = {"first_edge": PER_TARGET} | dict.fromkeys(
 
 class Writer(ABC):
     def __init__(self, step: Pass) -> None:
-        self.step = step
+        self.step, self.folds = step, (*step.variables, *step.grand_totals)
+        self.shapes = {shape[-1]: shape for shape in step.shapes() if shape}  # by their last axis
         self.tiles: dict[int, Any] = {}
         self._known: ChainMap[Expr, Any] = ChainMap()
         self.pace: dict[Expr, int] = {}  # how often each value changes

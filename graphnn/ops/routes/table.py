@@ -116,7 +116,8 @@ ROUTES = (
 
 def run(call: Call, layout: str | None = None) -> Any:
     """The result of a call whose graph and rows have been checked, if its nodes come first."""
-    if not is_dynamo_compiling() and get_eval_frame_callback():
+    is_compiling = is_dynamo_compiling()
+    if not is_compiling and get_eval_frame_callback():
         # Dynamo gave up on this call, and would now try each function inside it on its own.
         return torch.compiler.disable(run)(call, layout)
     graph, message = call.graph, call.message
@@ -125,10 +126,10 @@ def run(call: Call, layout: str | None = None) -> Any:
         layout = UNLISTED if is_unlisted or isinstance(message, messages.Relational) else ROWS
     now, kind = mode(), messages.kind_of(message)
     rows = call.describe_rows(kind, now) if layout == ROWS else None
-    situation = Situation(chosen(), now, layout, type(graph), kind, call.reduction, rows)
+    facts = chosen(), now, layout, type(graph), kind, call.reduction, rows
     if observer() is not None:
-        return _run_observed(call, situation)
-    for runner in _willing(situation) if is_dynamo_compiling() else _remembered(situation):
+        return _run_observed(call, Situation(*facts))
+    for runner in _willing(facts) if is_compiling else _remembered(facts):
         if type(out := runner(call)) is not str:
             return out
     raise AssertionError("the last route declines nothing")
@@ -144,7 +145,8 @@ def _objection(route: Route, situation: Situation) -> str | None:
     return route.declines(situation)
 
 
-def _willing(situation: Situation) -> list[Runner]:
+def _willing(facts: tuple[Any, ...]) -> list[Runner]:
+    situation = Situation(*facts)
     serving = [route for route in ROUTES if route.serves(situation)]
     return [route.run for route in serving if _objection(route, situation) is None]
 

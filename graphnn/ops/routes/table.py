@@ -126,7 +126,7 @@ def run(call: Call, layout: str | None = None) -> Any:
         layout = UNLISTED if is_unlisted or isinstance(message, messages.Relational) else ROWS
     now, kind = mode(), messages.kind_of(message)
     rows = call.describe_rows(kind, now) if layout == ROWS else None
-    facts = chosen(), now, layout, type(graph), kind, call.reduction, rows
+    facts: Any = chosen(), now, layout, type(graph), kind, call.reduction, rows
     if observer() is not None:
         return _run_observed(call, Situation(*facts))
     for runner in _willing(facts) if is_compiling else _remembered(facts):

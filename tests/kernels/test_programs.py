@@ -114,6 +114,18 @@ def test_operands_of_mixed_types(route, graph):
     torch.testing.assert_close(out, expected + bias)
 
 
+@pytest.mark.parametrize("nodes", [0, 1, 7, 8, 9, 16])
+def test_a_task_without_targets_adds_nothing_to_a_gradient(nodes, monkeypatch):
+    def poisoned(shape, dtype, device):
+        return torch.full(shape, torch.nan if dtype.is_floating_point else -7, dtype=dtype)
+
+    monkeypatch.setattr("graphnn.kernels.program.launching.empty", poisoned)
+    graph = gnn.Graph(torch.arange(nodes).repeat(2, 3), nodes)
+    x, vector = leaf(nodes, 2, 3), leaf(2, 3)
+    message = messages.GATv2Attention(vector)
+    check(lambda: gnn.propagate(graph, message, "softmax", src=x, dst=x), [x, vector])
+
+
 def test_a_program_with_an_unknown_operation_is_refused():
     with pytest.raises(ValueError, match="cannot run a program with 'system'"):
         text.read('[[["system", [], [], null, false]], ["torch.float32", [], [], []]]')

@@ -78,7 +78,11 @@ class CpuWriter(Writer):
         builder, (first, stop) = self.builder, self._range(segments.tasks, task)
         self.scratch = scratch
         count = I64(NO_EDGE if self.step.grand_totals else _TARGETS_AT_ONCE)
-        with vectors.loop(builder, first, stop, count) as start, ExitStack() as loops:
+        # A task without targets still goes round once, to write its totals.
+        limit = builder.select(
+            builder.icmp_signed("<", first, stop), stop, builder.add(first, I64(1))
+        )
+        with vectors.loop(builder, first, limit, count) as start, ExitStack() as loops:
             for axis, tile in enumerate(self.tiling):
                 if tile.is_open and axis in self.step.outer:
                     loops.enter_context(self._overlapping_tiles(axis))

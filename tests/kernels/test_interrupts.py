@@ -77,7 +77,7 @@ def interrupt(event, arguments):
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.addaudithook(interrupt)
-graph = gnn.Graph([[0, 1, 1], [1, 0, 1]])
+graph = gnn.Graph([[0, 1, 1] * 100, [1, 0, 1] * 100])  # too many edges to sort without Numba
 try:
     graph.csr()
 except KeyboardInterrupt:
@@ -86,4 +86,4 @@ except KeyboardInterrupt:
 
 
 def test_ctrl_c_while_numba_is_imported():
-    assert run_python("-c", PROGRAM).strip() == "[0, 1, 3]"
+    assert run_python("-c", PROGRAM).strip() == "[0, 100, 300]"

@@ -29,8 +29,8 @@ def is_loaded(request, tmp_path, monkeypatch):
         kernel, out = jit.Kernel(fill, is_private=request.param == "generated"), torch.zeros(1)
         kernel((value,), 1, out)
         assert out.item() == value
-        ((callback, *_),) = kernel._versions.values()
-        return bool(callback.cache_hits)
+        (version,) = kernel._versions.values()
+        return bool(version.callback.cache_hits)
 
     return run
 

@@ -11,7 +11,7 @@ import torch, graphnn as gnn
 from graphnn.kernels.program.cpu import _generated
 x = torch.full((2, 3), 2.0)
 out = gnn.propagate(gnn.Graph(torch.zeros(2, 300).long(), 2), lambda s, d, e: s * d, src=x, dst=x)
-print(out[0, 0].item(), *(version[0].cache_hits for version in _generated._versions.values()))
+print(out[0, 0].item(), *(each.callback.cache_hits for each in _generated._versions.values()))
 """
 
 

@@ -4,11 +4,12 @@ import math
 
 import torch
 
+from graphnn.graph.checks import TINY
 from graphnn.graph.structured.stencils import Window
 from graphnn.ops.routes.backend import use_kernels
 
 # few edges
-FEW_EDGES = 128  # below this, sorting them and launching a kernel cost more than the work
+FEW_EDGES = TINY  # below this, sorting them and launching a kernel cost more than the work
 FEW_NUMBERS = 1 << 13  # in an operand, once it has a row for each edge
 
 # generated, chunks, once per node

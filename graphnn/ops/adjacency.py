@@ -13,10 +13,8 @@ from graphnn.ops.degree import degree_power, listed_degree_power
 from graphnn.ops.nodes.dropout import dropout
 from graphnn.ops.reductions import Reduce
 from graphnn.ops.routes.backend import chosen
-from graphnn.runtime.memory import accumulator
+from graphnn.runtime.memory import WIDE, accumulator
 from graphnn.runtime.modes import require
-
-_WIDE = (torch.float32, torch.float64)  # a weight of this type leaves the messages' type alone
 
 
 class Adjacency(NamedTuple):
@@ -90,7 +88,7 @@ def adjacency(
 
 
 def _suits_entries(graph: Graph, dtype: torch.dtype) -> bool:
-    return graph.is_tiny() and not graph.is_bipartite and dtype in _WIDE and chosen() == "auto"
+    return graph.is_tiny() and not graph.is_bipartite and dtype in WIDE and chosen() == "auto"
 
 
 def _tiny(graph: Graph, has_loops: bool, dtype: torch.dtype) -> TinyAdjacency:

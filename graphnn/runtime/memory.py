@@ -11,6 +11,9 @@ from torch import Tensor
 
 from graphnn.runtime.memory_limits import memory_limits
 
+WIDE = (torch.float32, torch.float64)
+"""The types that are their own `accumulator`. A product in any other is rounded further."""
+
 HUGE_PAGE = 2 << 20
 LARGE = 2 * HUGE_PAGE
 

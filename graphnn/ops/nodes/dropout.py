@@ -9,10 +9,10 @@ from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.dropout import reference
 from graphnn.kernels.dropout.op import drop
 from graphnn.ops.routes.backend import chosen, use_kernels
+from graphnn.runtime.memory import WIDE
 from graphnn.runtime.modes import is_plain_eager
 
 _FEW_NUMBERS = 1 << 12
-_WIDE = (torch.float32, torch.float64)  # the others would round 1 / (1 - p)
 
 
 def check_probability(p: float) -> None:
@@ -41,4 +41,4 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
 def _suits_stored_mask(x: Tensor) -> bool:
     """On a few numbers, torch's own product has a far cheaper backward step than a kernel."""
     is_small = is_plain_eager() and x.is_cpu and x.numel() <= _FEW_NUMBERS
-    return is_small and x.requires_grad and x.dtype in _WIDE and chosen() == "auto"
+    return is_small and x.requires_grad and x.dtype in WIDE and chosen() == "auto"

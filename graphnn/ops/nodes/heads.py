@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from graphnn.ops.nodes.projection import project
+from graphnn.runtime.memory import WIDE
 from graphnn.runtime.modes import is_plain_eager
 
 _FEW_NUMBERS = 1 << 12  # up to here, building a matrix costs more than it saves
-_WIDE = (torch.float32, torch.float64)  # in the others, each product would be rounded
 
 
 def head_dots(h: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
     """(h * vector).sum(-1) for each of the `vectors`: [N, H, C] and [1, H, C] -> [N, H]."""
-    if is_plain_eager() and h.numel() <= _FEW_NUMBERS and h.dtype == vectors[0].dtype in _WIDE:
+    if is_plain_eager() and h.numel() <= _FEW_NUMBERS and h.dtype == vectors[0].dtype in WIDE:
         return [(h * vector).sum(-1) for vector in vectors]
     # As one block-diagonal matrix product, which reads h once and makes nothing of its size.
     blocks = torch.diag_embed(torch.cat(vectors).transpose(1, 2), dim1=1, dim2=2)

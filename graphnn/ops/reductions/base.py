@@ -12,6 +12,7 @@ from graphnn.kernels.program import expression as ex
 from graphnn.kernels.program.expression import Expr
 from graphnn.kernels.program.program import TARGET, Input, Output, Variable, running_sum
 from graphnn.ops.checks import check_messages
+from graphnn.runtime.memory import WIDE
 
 NAMED: dict[str, "Reduction"] = {}
 """The reductions that users can ask for by name. Each module adds its own."""
@@ -130,7 +131,7 @@ def align(weight: Tensor, value: Tensor) -> Tensor:
 
 def widened(x: Tensor) -> Tensor:
     """`x`, in a type that is wide enough to sum it."""
-    return x if x.dtype in (torch.float32, torch.float64) else x.float()
+    return x if x.dtype in WIDE else x.float()
 
 
 def narrowed(x: Tensor, like: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from graphnn.ops.checks import check_plus
 from graphnn.ops.reductions import Reduction
+from graphnn.ops.reductions.base import narrowed
 from graphnn.ops.routes.backend import Report
 from graphnn.runtime.modes import DYNAMO, EAGER, PLAIN_TORCH, TRANSFORMED, setting
 
@@ -78,7 +79,7 @@ class Call:
         if self.plus is None:
             return out
         check_plus(self.graph, self.plus, out.shape)
-        return out + (self.plus if self.plus.dtype == out.dtype else self.plus.to(out.dtype))
+        return out + narrowed(self.plus, out)
 
 
 class Situation(NamedTuple):

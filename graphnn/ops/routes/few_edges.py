@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from graphnn.ops import messages
 from graphnn.ops.routes import limits
 from graphnn.ops.routes.call import Call, Situation
 from graphnn.ops.routes.edgewise import Edgewise, send
+from graphnn.ops.sites.layouts import each
 from graphnn.runtime.modes import EAGER
 
 HOW = "there are so few edges that plain torch costs less than a kernel"
@@ -35,7 +35,7 @@ def declines(situation: Situation) -> str | None:
 def _is_narrow(layout: Any, most: int) -> bool:
     if layout and isinstance(layout[0], torch.dtype):
         return layout[0] not in _HALVES and math.prod(layout[1]) <= most
-    return all(_is_narrow(each, most) for each in layout or ())
+    return all(_is_narrow(part, most) for part in layout or ())
 
 
 def run(call: Call) -> Any:
@@ -43,13 +43,8 @@ def run(call: Call) -> Any:
     if graph.num_dst > limits.FEW_EDGES or graph.is_traced():
         return f"there are more than {limits.FEW_EDGES} targets"
     sources, targets = graph.endpoint_rows()
-    values = send(call, _selected(call.src, sources), _selected(call.dst, targets))
+    src = each(lambda x: x.index_select(0, sources), call.src)
+    values = send(call, src, each(lambda x: x.index_select(0, targets), call.dst))
     return call.with_plus(
         Edgewise(graph, not reduction.is_quick_in_torch).finish(reduction, values)
     )
-
-
-def _selected(operand: Any, rows: Tensor) -> Any:
-    if isinstance(operand, tuple):
-        return tuple([_selected(each, rows) for each in operand])
-    return None if operand is None else operand.index_select(0, rows)

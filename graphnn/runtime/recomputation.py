@@ -6,9 +6,10 @@ after our `with` blocks have ended. torch restores only its own settings there.
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any
 from weakref import WeakMethod, WeakSet
 
@@ -20,7 +21,6 @@ from torch.overrides import TorchFunctionMode
 from graphnn.runtime.modes import uncompiled
 
 Restore = Callable[[], AbstractContextManager[Any]]
-_APPLY = Function.apply.__func__.__code__  # type: ignore[attr-defined]
 
 
 class Carrier:
@@ -69,10 +69,23 @@ def _open_functions() -> list[FunctionCtx | None]:
     """The `ctx` of each running autograd function. A reentrant checkpoint is one of them."""
     found, frame = [], sys._getframe()
     while (caller := frame.f_back) is not None:
-        if caller.f_code is _APPLY:
+        if _is_forward(frame.f_code):
             found.append(_context_in(frame))
         frame = caller
-    return found
+    return found or [None]  # one is running, though its forward may be no Python function
+
+
+@lru_cache(maxsize=1024)
+def _is_forward(code: CodeType) -> bool:
+    """Whether an autograd function has this code. Its caller is in C++, and leaves no frame."""
+    forwards = (inspect.unwrap(kind.forward) for kind in _descendants(Function))
+    return any(getattr(forward, "__code__", None) == code for forward in forwards)
+
+
+def _descendants(parent: type[Function]) -> Iterator[type[Function]]:
+    for child in parent.__subclasses__():
+        yield child
+        yield from _descendants(child)
 
 
 def _context_in(forward: FrameType) -> FunctionCtx | None:

@@ -1,5 +1,6 @@
 """Recurrent layers: a cell swept along a chain, a tree or any directed acyclic graph."""
 
+from inspect import cleandoc, getdoc
 from typing import Any
 
 import torch
@@ -76,22 +77,23 @@ class _Recurrent(torch.nn.RNNBase):
         return x.dim()
 
 
-class RNN(_Recurrent, torch.nn.RNN):  # type: ignore[misc]
-    __doc__ = f"""h_i = tanh(W_ih x_i + b_ih + W_hh sum over edges (j, i) of h_j + b_hh)
+def _documented(equation: str) -> str:
+    return f"{cleandoc(equation)}\n\n{getdoc(_Recurrent)}"
 
-    {_Recurrent.__doc__}"""
+
+class RNN(_Recurrent, torch.nn.RNN):  # type: ignore[misc]
+    __doc__ = _documented("h_i = tanh(W_ih x_i + b_ih + W_hh sum over edges (j, i) of h_j + b_hh)")
 
 
 class GRU(_Recurrent, torch.nn.GRU):  # type: ignore[misc]
-    __doc__ = f"""h_i = torch's GRU cell of x_i and of the sum over edges (j, i) of h_j
-
-    {_Recurrent.__doc__}"""
+    __doc__ = _documented("h_i = torch's GRU cell of x_i and of the sum over edges (j, i) of h_j")
 
 
 class LSTM(_Recurrent, torch.nn.LSTM):  # type: ignore[misc]
-    __doc__ = f"""c_i = i g + sum over edges (j, i) of f_ij c_j;  h_i = o tanh(c_i)
+    __doc__ = _documented(
+        """c_i = i g + sum over edges (j, i) of f_ij c_j;  h_i = o tanh(c_i)
 
-    The gates i, g and o see the sum of the h_j, and each f_ij sees its own h_j. That is the
-    Child-Sum Tree-LSTM, and on a chain it is torch's LSTM.
-
-    {_Recurrent.__doc__}"""
+        The gates i, g and o see the sum of the h_j, and each f_ij sees its own h_j. That is the
+        Child-Sum Tree-LSTM, and on a chain it is torch's LSTM.
+        """
+    )

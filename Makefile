@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
@@ -32,8 +32,10 @@ bench: .venv/.examples
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.data --jobs featurising batching edge_list
 
-.venv/.core: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear .venv
+
+.venv/.core: .venv/pyvenv.cfg pyproject.toml constraints.txt
 	$(INSTALL) --editable .
 	touch $@
 

@@ -1,17 +1,15 @@
 """What graphs and grids derive from themselves and keep."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from graphnn.runtime.modes import is_tracing, outside_modes
-
-T = TypeVar("T")
 
 
 class KeepsForms:
     _forms: dict[Hashable, Any] | None
 
-    def derive(self, name: Hashable, build: Callable[[], T]) -> T:
+    def derive[T](self, name: Hashable, build: Callable[[], T]) -> T:
         """`build()`, computed on first use and kept. It must not refer back: that is a cycle."""
         if is_tracing() or self._forms is None:
             return build()

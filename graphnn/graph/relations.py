@@ -1,7 +1,7 @@
 """Edges grouped so that those which share a matrix are multiplied together."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -13,7 +13,6 @@ from graphnn.graph.graph import Graph
 from graphnn.graph.snapshots import Snapshot, is_same, snapshot
 from graphnn.runtime.modes import is_tracing, outside_modes
 
-T = TypeVar("T")
 GROUP_ROWS = 192  # enough to pay for reading a matrix, and few enough to stay in cache
 MIN_GROUP_ROWS = 48
 MIN_TILES = 8
@@ -117,7 +116,7 @@ def _count_with_numpy(graph: Graph, relations: Tensor, count: int) -> Tensor:
     return torch.from_numpy(sizes.astype(numpy.int32))
 
 
-def _derive(graph: Graph, relations: Tensor, name: Hashable, build: Callable[[], T]) -> T:
+def _derive[T](graph: Graph, relations: Tensor, name: Hashable, build: Callable[[], T]) -> T:
     """`build()`, kept for the graph's own relations and for the latest others."""
     kept: dict[bool, tuple[Snapshot, dict[Hashable, Any]]] = graph.derive("by_relation", dict)
     is_own = relations is graph.relation_ids()

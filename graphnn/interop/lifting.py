@@ -6,15 +6,13 @@ of a module in a copy. Its parameters, buffers, hooks and place in the model are
 
 import copy
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
 from graphnn import nn
-
-M = TypeVar("M", bound=Module)
 
 _OURS = {
     theirs: ours
@@ -23,7 +21,7 @@ _OURS = {
 }
 
 
-def lift(model: M) -> M:
+def lift[M: Module](model: M) -> M:
     """A copy of a torch.nn or PyG `model` that gives the same results, and can change its graph.
 
     It keeps the weights and their ties, buffers, hooks, frozen flags, modes and `state_dict` keys.
@@ -45,7 +43,7 @@ def lift(model: M) -> M:
     return lifted
 
 
-def copied(model: M) -> M:
+def copied[M: Module](model: M) -> M:
     """`deepcopy`, which alone refuses the computed tensors that hooks leave on modules."""
     computed: dict[int, Any] = {
         id(value): value.detach().clone()

@@ -1,15 +1,13 @@
 """A network that gives each edge a matrix. Where it can, it runs once per distinct edge vector."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from graphnn.ops import messages
 from graphnn.runtime.modes import is_plain_eager
-
-T = TypeVar("T", bound=type)
 
 _ROWWISE: set[type] = {
     nn.Sequential, nn.Linear, nn.Identity, nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.SELU,
@@ -29,7 +27,7 @@ def edge_network(
     return messages.Relational(_as_matrices(network(rows), shape)), kinds
 
 
-def rowwise(module_class: T) -> T:
+def rowwise[T: type](module_class: T) -> T:
     """Marks a class of modules that treat each row of their input on its own."""
     _ROWWISE.add(module_class)
     return module_class

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +11,6 @@ from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling, is_exporting
 
-F = TypeVar("F", bound=Callable[..., Any])
 EAGER, TRANSFORMED, TRACED, DYNAMO, PLAIN_TORCH = "eager", "func", "traced", "Dynamo", "plain"
 _PLAIN = (Tensor, torch.nn.Parameter)
 _AS_IT_IS = nullcontext()
@@ -92,7 +91,7 @@ def _leave_modes() -> Iterator[None]:
         yield
 
 
-def recent(function: F) -> F:
+def recent[F: Callable[..., Any]](function: F) -> F:
     """Keep the latest results of `function`, except while tracing, when sizes may be symbols."""
     cached = lru_cache(maxsize=64)(function)
 
@@ -103,7 +102,7 @@ def recent(function: F) -> F:
     return call  # type: ignore[return-value]
 
 
-def uncompiled(function: F) -> F:
+def uncompiled[F: Callable[..., Any]](function: F) -> F:
     """Have `torch.compile` run `function` eagerly, without importing its machinery before then."""
 
     @wraps(function)

@@ -1,10 +1,8 @@
 """TorchScript cannot hold a graph, and its own errors do not say so."""
 
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import torch
-
-T = TypeVar("T")
 
 
 def _refuse(*unused: Any) -> NoReturn:
@@ -19,7 +17,7 @@ def refuse_jit_trace() -> None:
         _refuse()
 
 
-def not_scriptable(target: T) -> T:
+def not_scriptable[T](target: T) -> T:
     """Marks a function or a class of modules. `torch.jit.script` calls this hook first."""
     target.__prepare_scriptable__ = _refuse  # type: ignore[attr-defined]
     return target

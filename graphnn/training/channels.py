@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.conv import _ConvNd
 from torch.utils._pytree import tree_leaves
 
-from graphnn.interop.lifting import M, lift
+from graphnn.interop.lifting import lift
 from graphnn.nn.classic.on_edges import WeightsOnEdges
 from graphnn.nn.graph.base import GraphLayer
 from graphnn.ops import backend
@@ -30,7 +30,7 @@ _SHUFFLES = "ChannelShuffle", "PixelShuffle", "PixelUnshuffle"
 _RESHAPES = "ViewBackward", "UnsafeViewBackward", "ReshapeAliasBackward"
 
 
-def prune_channels(
+def prune_channels[M: Module](
     model: M, amount: float, *example: Any, scope: str = "layer", skip: Iterable[str] | str = ()
 ) -> M:
     """A lifted copy of `model` without its weakest hidden neurons and channels.

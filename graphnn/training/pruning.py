@@ -14,7 +14,7 @@ from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 from graphnn import nn
 from graphnn.graph import Graph
-from graphnn.interop.lifting import M, copied, lift
+from graphnn.interop.lifting import copied, lift
 from graphnn.nn.classic.on_edges import WeightsOnEdges
 from graphnn.nn.graph.projection import Projection
 from graphnn.runtime.memory import accumulator
@@ -53,7 +53,9 @@ def named(model: Module, patterns: Iterable[str] | str) -> set[Module]:
     return found
 
 
-def prune(model: M, amount: float, scope: str = "layer", skip: Iterable[str] | str = ()) -> M:
+def prune[M: Module](
+    model: M, amount: float, scope: str = "layer", skip: Iterable[str] | str = ()
+) -> M:
     """A lifted copy of `model` without the edges whose weights are smallest in magnitude.
 
     Args:
@@ -82,7 +84,7 @@ def prune(model: M, amount: float, scope: str = "layer", skip: Iterable[str] | s
     return pruned
 
 
-def densify(model: M) -> M:
+def densify[M: Module](model: M) -> M:
     """A copy of `model` whose pruned layers are ordinary ones, with zeros for the absent edges.
 
     Its `state_dict` loads into the model that was pruned.

@@ -13,7 +13,12 @@ def join(device: torch.device) -> None:
     """Under `torchrun`, connect to the other processes, unless the caller has."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ and count() == 1:
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-        atexit.register(lambda: count() > 1 and distributed.destroy_process_group())
+        atexit.register(_leave)
+
+
+def _leave() -> None:
+    if count() > 1:
+        distributed.destroy_process_group()
 
 
 def count() -> int:

@@ -55,6 +55,7 @@ from graphnn.nn.graph.gcn import APPNP, GCN2Conv, GCNConv
 from graphnn.nn.graph.geometric import CFConv, EGNNConv
 from graphnn.nn.graph.gin import GINConv, GINEConv
 from graphnn.nn.graph.nn_conv import NNConv
+from graphnn.nn.graph.norms import GraphNorm
 from graphnn.nn.graph.pna import PNAConv
 from graphnn.nn.graph.rgcn import RGCNConv
 from graphnn.nn.graph.sage import SAGEConv
@@ -98,6 +99,7 @@ __all__ = [
     "GCNConv",
     "GINConv",
     "GINEConv",
+    "GraphNorm",
     "Inception",
     "LeakyThresholdedReLU",
     "Linear",

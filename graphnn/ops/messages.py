@@ -68,6 +68,12 @@ def normalized(src: tuple[Tensor, Tensor], dst: Tensor, edge: Tensor | None) -> 
     return weighted(x, None, weight).to(x.dtype)
 
 
+def standardized(src: tuple[Tensor, Tensor], dst: Tensor, edge: Any) -> Tensor:
+    """(x_i - shift_j) * scale_j, for src = (shift, scale) and dst = x."""
+    shift, scale = as_pair(src)
+    return (dst - shift) * scale
+
+
 def edge_matrix(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
     """x_j @ A_e, for x [E, in] and A [E, in, out]."""
     return (src.unsqueeze(1) @ edge).squeeze(1)
@@ -186,7 +192,7 @@ class MaskedAttention:
         )
 
 
-_FUNCTIONS = (copy, copy_target, copy_edge, weighted, normalized, dot)
+_FUNCTIONS = (copy, copy_target, copy_edge, weighted, normalized, standardized, dot)
 RELATIONAL = (Relational, Filter)
 CLASSES = (AdditiveAttention, GATv2Attention, DotAttention, MaskedAttention, *RELATIONAL)
 BUILT_IN: dict[str, Any] = {each.__name__: each for each in (*_FUNCTIONS, *CLASSES)}

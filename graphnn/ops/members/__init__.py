@@ -1,0 +1,1 @@
+"""What is done within each member graph of a batch."""

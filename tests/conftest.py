@@ -41,6 +41,20 @@ def short_segments(monkeypatch):
     monkeypatch.setattr(csr, "TASK_COST", 32)
 
 
+def keep_comparisons_boolean(monkeypatch):
+    """Triton's interpreter broadcasts `a < b` in the type of `a`, and then refuses it as a mask."""
+    from triton.language import int1
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    splat = InterpreterBuilder.create_splat
+
+    def create_splat(builder, block, scalar):
+        is_boolean = scalar.data.dtype == bool
+        return splat(builder, block, TensorHandle(scalar.data, int1) if is_boolean else scalar)
+
+    monkeypatch.setattr(InterpreterBuilder, "create_splat", create_splat)
+
+
 @pytest.fixture(params=["reference", "numba", "triton", "auto"])
 def route(request, monkeypatch):
     """Runs the test on each route. Triton runs on the GPU, or else in its interpreter."""
@@ -49,6 +63,7 @@ def route(request, monkeypatch):
         if find_spec("triton") is None:
             pytest.skip("Triton is not installed")
         monkeypatch.setitem(devices.VERSIONS, "cpu", "cuda")
+        keep_comparisons_boolean(monkeypatch)
     torch.set_default_device("cuda" if on_gpu else None)
     with gnn.backend("sparse" if request.param in ("numba", "triton") else request.param):
         yield request.param

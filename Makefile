@@ -20,8 +20,12 @@ docs: .venv/.examples
 	$(BIN)/python docs/build.py
 
 # DGL is a peer to time, never a dependency. Its own requirements would replace torch.
-bench: .venv/.examples
-	$(INSTALL) --no-deps dgl==1.1.3
+# Its wheel for Python 3.11 also runs on later ones, by calling its library through ctypes.
+.venv/peers: .venv/pyvenv.cfg
+	$(INSTALL) --no-deps --python-version 3.11 --target $@ dgl==1.1.3
+
+bench: export PYTHONPATH := .venv/peers
+bench: .venv/.examples .venv/peers
 	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.tasks
 	$(BIN)/python -m benchmarks.memory

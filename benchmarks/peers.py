@@ -1,6 +1,5 @@
 """The same layer in graphnn, PyG and DGL, each with its graph prepared ahead as it likes best."""
 
-import os
 import warnings
 from typing import Any
 
@@ -16,9 +15,9 @@ from torch_geometric.utils import (
 )
 
 import graphnn as gnn
+from benchmarks.dgl_import import import_dgl
 from benchmarks.timing import Step, forward_and_backward
 
-os.environ.setdefault("DGLBACKEND", "pytorch")
 warnings.filterwarnings("ignore")
 
 GATHERING = ("GCN", "SAGE", "GIN")
@@ -65,9 +64,8 @@ class DglLayer(torch.nn.Module):
     """DGL's own layer; for TransformerConv, which it lacks, its fused operators."""
 
     def __init__(self, name: str, width: int, edges: Tensor, nodes: int) -> None:
-        import dgl
-
         super().__init__()
+        dgl = import_dgl()
         graph = dgl.graph(tuple(sort_edge_index(edges, sort_by_row=False)), num_nodes=nodes)
         if name in ("GCN", "GAT", "GATv2"):
             graph = graph.remove_self_loop().add_self_loop()

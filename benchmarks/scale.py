@@ -1,7 +1,6 @@
 """Sampling against DGL, building against scipy, and graphs of 100 million edges."""
 
 import multiprocessing
-import os
 import resource
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,10 +13,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 import graphnn as gnn
+from benchmarks.dgl_import import import_dgl
 from benchmarks.graphs import GRAPHS, Edges, power_law
 from benchmarks.timing import race, report, run_jobs, seconds
 
-os.environ.setdefault("DGLBACKEND", "pytorch")
 FANOUTS, BATCH = [15, 10, 5], 1024
 
 
@@ -28,8 +27,7 @@ def large_graphs() -> Iterator[tuple[str, Edges]]:
 
 def dgl_batches(edges: Tensor, nodes: int, seeds: Tensor, dtype: torch.dtype) -> Callable[[], Any]:
     """Its sampler, called directly. With int32 ids the fused one loses most of the edges."""
-    import dgl
-
+    dgl = import_dgl()
     graph = dgl.graph(tuple(edges.to(dtype)), num_nodes=nodes).formats("csc")
     sampler = dgl.dataloading.NeighborSampler(FANOUTS[::-1], fused=dtype == torch.int64)
     return lambda: (sampler.sample(graph, batch) for batch in seeds.to(dtype).split(BATCH))
@@ -61,8 +59,7 @@ def epoch() -> None:
 
 
 def _epochs(edges: Tensor, nodes: int, width: int) -> dict[str, Callable[[], None]]:
-    import dgl
-
+    dgl = import_dgl()
     x, y, seeds = (
         torch.randn(nodes, 100),
         torch.randint(47, (nodes,)),

@@ -10,10 +10,11 @@ from graphnn.models.base import Model
 from graphnn.nn import Dropout
 from graphnn.nn.graph.base import edge_features
 from graphnn.nn.graph.projection import projection
+from graphnn.nn.graph.pyg_tools import RefusesMasks
 from graphnn.ops import messages, propagate, readout
 
 
-class DMPNN(Model):
+class DMPNN(Model, RefusesMasks):
     """Keeps a state on each directed bond, which never hears from its own opposite.
 
         s_ji = W_x x_j + W_z z_ji,  and at first h_ji = relu(s_ji)

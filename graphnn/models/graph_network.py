@@ -12,7 +12,8 @@ from graphnn.nn import Dropout
 from graphnn.nn.graph.base import edge_features
 from graphnn.nn.graph.gin import shifted_relu
 from graphnn.nn.graph.projection import projection
-from graphnn.ops import messages, propagate, readout
+from graphnn.nn.graph.pyg_tools import OpenToTools
+from graphnn.ops import messages, readout
 
 
 class GraphNetwork(Model):
@@ -68,7 +69,7 @@ class GraphNetwork(Model):
         return self.head(torch.cat([total / self.typical_size, mean], dim=1))
 
 
-class _Step(torch.nn.Module):
+class _Step(OpenToTools):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.norm, self.dropout = LayerNorm(width), Dropout(dropout)
@@ -76,5 +77,6 @@ class _Step(torch.nn.Module):
 
     def forward(self, h: Tensor, graph: Graph, z: Tensor | None) -> Tensor:
         n = self.norm(h)
-        heard = propagate(graph, messages.copy if z is None else shifted_relu, src=n, edge=z)
+        send = self.sender(graph)
+        heard = send(graph, messages.copy if z is None else shifted_relu, src=n, edge=z)
         return h + self.dropout(self.heard(heard, plus=self.own(n)).relu_())

@@ -10,10 +10,11 @@ from graphnn.graph import Graph, as_graph
 from graphnn.models.base import Model
 from graphnn.models.perceptron import MLP
 from graphnn.nn.graph.base import edge_features
+from graphnn.nn.graph.pyg_tools import RefusesMasks
 from graphnn.ops import map_edges, messages, propagate
 
 
-class ScarselliGNN(Model):
+class ScarselliGNN(Model, RefusesMasks):
     """y_i = g(s_i, x_i), at the fixed point of s_i = b(x_i) + sum over edges e = (j, i) of s_j A_e
 
     A_e = contraction / (state_channels * out_degree_j) * tanh(phi(x_i, z_e, x_j)), where phi, b and

@@ -51,14 +51,14 @@ from graphnn.nn.classic.upsampling import Upsample
 from graphnn.nn.graph.edge_conv import EdgeConv
 from graphnn.nn.graph.gat import GATConv, GATv2Conv
 from graphnn.nn.graph.gated import CGConv, ResGatedGraphConv
-from graphnn.nn.graph.gcn import APPNP, GCN2Conv, GCNConv
+from graphnn.nn.graph.gcn import APPNP, GCN2Conv, GCNConv, LGConv
 from graphnn.nn.graph.geometric import CFConv, EGNNConv
 from graphnn.nn.graph.gin import GINConv, GINEConv
 from graphnn.nn.graph.nn_conv import NNConv
 from graphnn.nn.graph.norms import GraphNorm
 from graphnn.nn.graph.pna import PNAConv
 from graphnn.nn.graph.rgcn import RGCNConv
-from graphnn.nn.graph.sage import SAGEConv
+from graphnn.nn.graph.sage import GraphConv, SAGEConv
 from graphnn.nn.graph.set2set import Set2Set
 from graphnn.nn.graph.transformer_conv import TransformerConv
 from graphnn.runtime.torchscript import not_scriptable
@@ -99,8 +99,10 @@ __all__ = [
     "GCNConv",
     "GINConv",
     "GINEConv",
+    "GraphConv",
     "GraphNorm",
     "Inception",
+    "LGConv",
     "LeakyThresholdedReLU",
     "Linear",
     "MaxPool1d",

@@ -10,6 +10,7 @@ from graphnn.ops import messages
 from graphnn.ops.checks import check_rows
 from graphnn.ops.core import propagate
 from graphnn.ops.degree import degree_power, listed_degree_power
+from graphnn.ops.edge_masks import Send
 from graphnn.ops.nodes.dropout import dropout
 from graphnn.ops.reductions import Reduce
 from graphnn.ops.routes.backend import chosen
@@ -24,10 +25,11 @@ class Adjacency(NamedTuple):
     src_scale: Tensor
     dst_scale: Tensor
     weight: Tensor | None
+    send: Send = propagate
 
     def __call__(self, h: Tensor, reduce: Reduce = "sum", plus: Tensor | None = None) -> Tensor:
         """P h + plus: [num_src, ...] -> [num_dst, ...]."""
-        return propagate(
+        return self.send(
             self.graph, messages.normalized, reduce,
             src=(h, self.src_scale), dst=self.dst_scale, edge=self.weight, plus=plus,
         )  # fmt: skip
@@ -68,23 +70,29 @@ class TinyAdjacency(NamedTuple):
 
 
 def adjacency(
-    graph: Graph, edge_weight: Tensor | None, like: Tensor, normalize: bool, loop_weight: float
+    graph: Graph,
+    edge_weight: Tensor | None,
+    like: Tensor,
+    normalize: bool,
+    loop_weight: float,
+    send: Send = propagate,
 ) -> Adjacency | TinyAdjacency:
     """D^-1/2 A D^-1/2, or A itself. A node without a self-loop gets one of `loop_weight`."""
     is_unweighted = edge_weight is None and loop_weight in (0, 1)
-    if is_unweighted and normalize and _suits_entries(graph, like.dtype):
+    if is_unweighted and normalize and send is propagate and _suits_entries(graph, like.dtype):
         options = bool(loop_weight), like.dtype
         return graph.derive(("adjacency", options), lambda: _tiny(graph, *options))
-    weight = _edge_weights(graph, edge_weight, like.dtype)
+    weight = edge_weights(graph, edge_weight, like.dtype)
     if not normalize:
-        return Adjacency(graph, like.new_ones(graph.num_src), like.new_ones(graph.num_dst), weight)
+        ones = like.new_ones(graph.num_src), like.new_ones(graph.num_dst)
+        return Adjacency(graph, *ones, weight, send)
     if isinstance(graph, Block):
-        return _sampled(graph, weight, like, loop_weight)
+        return _sampled(graph, weight, like, loop_weight)._replace(send=send)
     if graph.is_bipartite:
         raise ValueError(f"this layer can normalise only within one node set, not on {graph}")
     graph, weight = _with_loops(graph, weight, like, loop_weight)
-    scale = _inverse_root_degree(graph, weight, like.dtype)
-    return Adjacency(graph, scale, scale, weight)
+    scale = inverse_root_degree(graph, weight, like.dtype)
+    return Adjacency(graph, scale, scale, weight, send)
 
 
 def _suits_entries(graph: Graph, dtype: torch.dtype) -> bool:
@@ -117,7 +125,8 @@ def _sampled(block: Block, weight: Tensor | None, like: Tensor, loop_weight: flo
     return Adjacency(graph, scale, scale[: block.num_dst], weight)
 
 
-def _edge_weights(graph: Graph, weight: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+def edge_weights(graph: Graph, weight: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    """The caller's `edge_weight` as [E], in a type wide enough to sum `dtype`."""
     if weight is None:
         return None
     check_rows(graph, weight, "edge_weight", graph.num_edges, "edges")
@@ -143,7 +152,8 @@ def _with_loops(
     return graph.with_self_loops(), weight
 
 
-def _inverse_root_degree(graph: Graph, weight: Tensor | None, dtype: torch.dtype) -> Tensor:
+def inverse_root_degree(graph: Graph, weight: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """1 / sqrt(the sum of the weights into each node), or 0 where that is 0."""
     if weight is None:
         return degree_power(graph, -0.5, dtype)
     degree = propagate(graph, messages.copy_edge, edge=weight)

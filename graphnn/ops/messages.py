@@ -58,6 +58,11 @@ def weighted(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
     return align(edge, src) * src
 
 
+def scaled(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
+    """`weighted`, in the type of x even if the weights are wider."""
+    return weighted(src, None, edge).to(src.dtype)
+
+
 def normalized(src: tuple[Tensor, Tensor], dst: Tensor, edge: Tensor | None) -> Tensor:
     """a_j * w_e * b_i * x_j in the type of x, for src = (x, a) and dst = b; w is optional.
 
@@ -65,7 +70,7 @@ def normalized(src: tuple[Tensor, Tensor], dst: Tensor, edge: Tensor | None) -> 
     """
     x, scale = as_pair(src)
     weight = scale * dst if edge is None else scale * dst * edge
-    return weighted(x, None, weight).to(x.dtype)
+    return scaled(x, None, weight)
 
 
 def standardized(src: tuple[Tensor, Tensor], dst: Tensor, edge: Any) -> Tensor:
@@ -103,7 +108,7 @@ class Relational:
     def __call__(self, src: Tensor, dst: Any, edge: Any) -> Tensor:
         relations, scale = edge if isinstance(edge, tuple) else (edge, None)
         out = product(src, relations, self.matrices())
-        return out if scale is None else weighted(out, None, scale).to(out.dtype)
+        return out if scale is None else scaled(out, None, scale)
 
 
 @dataclass(eq=False, slots=True)
@@ -192,7 +197,7 @@ class MaskedAttention:
         )
 
 
-_FUNCTIONS = (copy, copy_target, copy_edge, weighted, normalized, standardized, dot)
+_FUNCTIONS = (copy, copy_target, copy_edge, weighted, scaled, normalized, standardized, dot)
 RELATIONAL = (Relational, Filter)
 CLASSES = (AdditiveAttention, GATv2Attention, DotAttention, MaskedAttention, *RELATIONAL)
 BUILT_IN: dict[str, Any] = {each.__name__: each for each in (*_FUNCTIONS, *CLASSES)}

@@ -5,6 +5,7 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.ops import messages
 from graphnn.ops.core import propagate
+from graphnn.ops.edge_masks import Send
 from graphnn.ops.reductions import Reduction
 from graphnn.ops.reductions.sums import Sum
 from graphnn.runtime.modes import is_plain_eager
@@ -16,14 +17,15 @@ def own_term(x: Tensor, eps: Tensor) -> Tensor:
 
 
 def gather_with_own(
-    graph: Graph, reduce: Reduction, src: Tensor, dst: Tensor | None, eps: Tensor
+    graph: Graph, reduce: Reduction, src: Tensor, dst: Tensor | None, eps: Tensor, send: Send
 ) -> Tensor:
     """out[i] = (1 + eps) dst[i] + reduce over edges (j, i) of src[j]"""
     own = None if dst is None else own_term(dst, eps)
-    if own is src and graph.shared_ids and type(reduce) is Sum and not graph.is_tiny():
+    is_plain_sum = type(reduce) is Sum and send is propagate
+    if own is src and graph.shared_ids and is_plain_sum and not graph.is_tiny():
         # As one more message, which saves a pass over x each way, but takes listing the loops.
         graph, own = graph.with_self_loops(keep_existing=True), None
-    return propagate(graph, messages.copy, reduce, src=src, plus=own)
+    return send(graph, messages.copy, reduce, src=src, plus=own)
 
 
 def _is_fixed_zero(eps: Tensor) -> bool:

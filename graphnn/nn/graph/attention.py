@@ -6,7 +6,7 @@ from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.nn.graph.base import GraphLayer
-from graphnn.ops import Softmax, edge_softmax, map_edges, messages, propagate
+from graphnn.ops import Softmax, edge_softmax, map_edges, messages
 from graphnn.ops.core import Message
 from graphnn.ops.nodes.dropout import check_probability
 
@@ -50,30 +50,35 @@ class AttentionLayer(GraphLayer):
 
     def attend(
         self,
-        graph: Graph,
+        given: Graph,
         message: Message,
         plus: Tensor | None,
         keep_weights: bool | None,
+        renews_loops: bool = False,
         **operands: Any,
-    ) -> tuple[Tensor, Tensor | None]:
-        """The joined heads plus `plus` [N or none, out_width], and the weights if they are kept."""
+    ) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
+        """The joined heads plus `plus` [N or none, out_width], and any kept edges and weights."""
+        graph = given.with_self_loops() if renews_loops else given
         dropout = self.dropout if self.training else 0.0
-        weights = per_head = None
+        kept = per_head = None
         if plus is not None and (self.concat or self.heads == 1):
             per_head, plus = plus.unflatten(-1, (self.heads, self.out_channels)), None
-        if keep_weights:
+        if keep_weights or self.has_message_hooks:
             scores, values = map_edges(graph, message, **operands)
             weights = edge_softmax(graph, scores, dropout)
-            out = propagate(graph, _weighted_edges, edge=(weights, values), plus=per_head)
+            send = self.sender(given, renews_loops, alpha=weights)
+            out = send(graph, _weighted_edges, edge=(weights, values), plus=per_head)
+            kept = (graph.edge_index, weights) if keep_weights else None
         else:
-            out = propagate(graph, message, Softmax(dropout), plus=per_head, **operands)
+            send = self.sender(given, renews_loops)
+            out = send(graph, message, Softmax(dropout), plus=per_head, **operands)
         out = out.flatten(1) if self.concat or self.heads == 1 else out.mean(1)
-        return out if plus is None else out + plus.to(out.dtype), weights
+        return out if plus is None else out + plus.to(out.dtype), kept
 
 
-def with_weights(graph: Graph, out: Tensor, weights: Tensor | None) -> Attended:
-    return out if weights is None else (out, (graph.edge_index, weights))
+def with_weights(out: Tensor, weights: tuple[Tensor, Tensor] | None) -> Attended:
+    return out if weights is None else (out, weights)
 
 
 def _weighted_edges(src: Any, dst: Any, edge: tuple[Tensor, Tensor]) -> Tensor:
-    return messages.weighted(edge[1], None, edge[0]).to(edge[1].dtype)
+    return messages.scaled(edge[1], None, edge[0])

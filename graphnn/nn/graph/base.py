@@ -7,6 +7,7 @@ from torch import Tensor
 
 from graphnn.graph import Graph, as_graph
 from graphnn.nn.graph.projection import glorot
+from graphnn.nn.graph.pyg_tools import OpenToTools
 from graphnn.ops.aggregation import Aggr, aggregation, check_aggregation
 from graphnn.ops.checks import check_device, check_rows
 from graphnn.ops.nodes.sparse_features import Features, SparseFeatures, as_features
@@ -20,7 +21,7 @@ Size = tuple[int, int] | None
 
 
 @not_scriptable
-class GraphLayer(torch.nn.Module):
+class GraphLayer(OpenToTools):
     """A layer on the caller's graph. It keeps nothing between calls.
 
     Args:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.nn.graph.base import GraphLayer, Nodes
-from graphnn.ops import propagate
 from graphnn.ops.aggregation import Aggr
 
 
@@ -26,7 +25,8 @@ class EdgeConv(GraphLayer):
 
     def forward(self, x: Nodes, edge_index: Graph | Tensor) -> Tensor:
         graph, src, dst = self.read_both(x, edge_index)
-        return propagate(graph, self.message, self.reduction, src=src, dst=dst)
+        send = self.sender(graph)
+        return send(graph, self.message, self.reduction, src=src, dst=dst)
 
     def message(self, x_j: Tensor, x_i: Tensor, edge: None) -> Tensor:
         return self.nn(torch.cat([x_i, x_j - x_i], -1))

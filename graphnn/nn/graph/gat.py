@@ -45,23 +45,19 @@ class _GraphAttention(AttentionLayer):
             return self.bias
         return self.res(dst) if self.bias is None else self.res(dst) + self.bias
 
-    def looped(self, graph: Graph, edge_attr: Tensor | None) -> tuple[Graph, Tensor | None]:
-        """The graph with fresh self-loops, and its edge features with `fill_value` on them."""
+    def edges_with_loops(self, graph: Graph, edge_attr: Tensor | None) -> Tensor | None:
+        """The edge features, with `fill_value` on any fresh self-loops."""
         edge_attr = self.read_edges(graph, edge_attr)
-        if not (self.add_self_loops and graph.shared_ids):
-            return graph, edge_attr
-        if edge_attr is not None:
-            others, loops = graph.loops()[0], min(graph.num_src, graph.num_dst)
-            edge_attr = edge_attr.index_select(0, others)
-            if isinstance(self.fill_value, str):
-                plain = graph.without_self_loops()
-                fill = propagate(plain, messages.copy_edge, self.fill_value, edge=edge_attr)[:loops]
-            else:
-                fill = torch.as_tensor(
-                    self.fill_value, dtype=edge_attr.dtype, device=edge_attr.device
-                )
-            edge_attr = torch.cat([edge_attr, fill.expand(loops, edge_attr.shape[1])])
-        return graph.with_self_loops(), edge_attr
+        if edge_attr is None or not (self.add_self_loops and graph.shared_ids):
+            return edge_attr
+        others, loops = graph.loops()[0], min(graph.num_src, graph.num_dst)
+        edge_attr = edge_attr.index_select(0, others)
+        if isinstance(self.fill_value, str):
+            plain = graph.without_self_loops()
+            fill = propagate(plain, messages.copy_edge, self.fill_value, edge=edge_attr)[:loops]
+        else:
+            fill = torch.as_tensor(self.fill_value, dtype=edge_attr.dtype, device=edge_attr.device)
+        return torch.cat([edge_attr, fill.expand(loops, edge_attr.shape[1])])
 
 
 class GATConv(_GraphAttention):
@@ -110,7 +106,7 @@ class GATConv(_GraphAttention):
         return_attention_weights: bool | None = None,
     ) -> Attended:
         graph, src, dst = self.read(x, edge_index, size)
-        graph, edge_attr = self.looped(graph, edge_attr)
+        edge_attr = self.edges_with_loops(graph, edge_attr)
         lin_src, lin_dst = (
             (self.lin, self.lin)
             if isinstance(self.in_channels, int)
@@ -130,9 +126,9 @@ class GATConv(_GraphAttention):
             edge = mapped_head_dots(self.lin_edge, edge_attr, self.att_edge)
         out, weights = self.attend(
             graph, messages.AdditiveAttention(self.negative_slope), self.own_term(dst),
-            return_attention_weights, src=(key, value), dst=query, edge=edge,
+            return_attention_weights, self.add_self_loops, src=(key, value), dst=query, edge=edge,
         )  # fmt: skip
-        return with_weights(graph, out, weights)
+        return with_weights(out, weights)
 
 
 class GATv2Conv(_GraphAttention):
@@ -180,7 +176,7 @@ class GATv2Conv(_GraphAttention):
         graph, src, dst = self.read(x, edge_index)
         if dst is None:
             raise ValueError("GATv2Conv needs the targets' features")
-        graph, edge_attr = self.looped(graph, edge_attr)
+        edge_attr = self.edges_with_loops(graph, edge_attr)
         value = self.split(self.lin_l(src))
         query = value if self.share_weights and dst is src else self.split(self.lin_r(dst))
         edge = (
@@ -190,6 +186,6 @@ class GATv2Conv(_GraphAttention):
         )
         out, weights = self.attend(
             graph, messages.GATv2Attention(self.att, self.negative_slope), self.own_term(dst),
-            return_attention_weights, src=value, dst=query, edge=edge,
+            return_attention_weights, self.add_self_loops, src=value, dst=query, edge=edge,
         )  # fmt: skip
-        return with_weights(graph, out, weights)
+        return with_weights(out, weights)

@@ -10,7 +10,6 @@ from torch.nn.functional import softplus
 
 from graphnn.graph import Graph
 from graphnn.nn.graph.base import Channels, GraphLayer, Nodes, pair
-from graphnn.ops import propagate
 
 
 class ResGatedGraphConv(GraphLayer):
@@ -43,7 +42,8 @@ class ResGatedGraphConv(GraphLayer):
         if self.lin_skip is not None:
             own = torch.nn.functional.linear(dst, self.lin_skip.weight, own)  # type: ignore[assignment]
         edge = self.read_edge_features(graph, edge_attr, self.edge_dim)
-        return propagate(graph, self.message, self.reduction, src=src, dst=dst, edge=edge, plus=own)
+        send = self.sender(graph)
+        return send(graph, self.message, self.reduction, src=src, dst=dst, edge=edge, plus=own)
 
     def message(self, x_j: Tensor, x_i: Tensor, z: Tensor | None) -> Tensor:
         if z is not None:
@@ -73,9 +73,8 @@ class CGConv(GraphLayer):
     ) -> Tensor:
         graph, src, dst = self.read_both(x, edge_index)
         edge = self.read_edge_features(graph, edge_attr, self.dim)
-        return dst + self.bn(
-            propagate(graph, self.message, self.reduction, src=src, dst=dst, edge=edge)
-        )
+        send = self.sender(graph)
+        return dst + self.bn(send(graph, self.message, self.reduction, src=src, dst=dst, edge=edge))
 
     def message(self, x_j: Tensor, x_i: Tensor, z: Tensor | None) -> Tensor:
         h = torch.cat([x_i, x_j] if z is None else [x_i, x_j, z], -1)

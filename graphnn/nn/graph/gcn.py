@@ -1,4 +1,4 @@
-"""Graph convolution (Kipf and Welling, 2017), and two deep forms of it."""
+"""Graph convolution (Kipf and Welling, 2017), and deep and light forms of it."""
 
 import math
 from typing import Any
@@ -9,9 +9,9 @@ from torch.nn import Parameter
 
 from graphnn.graph import Graph
 from graphnn.graph.sampling.subgraph import Subgraph
-from graphnn.nn.graph.base import GraphLayer, dense, nodes_first, nodes_last
+from graphnn.nn.graph.base import GraphLayer, Nodes, dense, nodes_first, nodes_last
 from graphnn.nn.graph.projection import projection
-from graphnn.ops.adjacency import adjacency
+from graphnn.ops.adjacency import Adjacency, TinyAdjacency, adjacency
 from graphnn.ops.nodes.dropout import check_probability
 from graphnn.ops.nodes.projection import blend_projected
 from graphnn.ops.nodes.sparse_features import Features
@@ -29,7 +29,19 @@ def _with_whole_degrees(graph: Graph, edge_weight: Tensor | None, steps: int = 1
     return graph
 
 
-class GCNConv(GraphLayer):
+class _Smoothing(GraphLayer):
+    normalize: bool
+
+    def smoothing(
+        self, graph: Graph, weight: Tensor | None, like: Tensor, loop_weight: float, steps: int = 1
+    ) -> Adjacency | TinyAdjacency:
+        """The matrix P that the layer multiplies by."""
+        send = self.sender(graph, self.normalize and loop_weight > 0)
+        graph = _with_whole_degrees(graph, weight, steps)
+        return adjacency(graph, weight, like, self.normalize, loop_weight, send)
+
+
+class GCNConv(_Smoothing):
     """x'_i = b + sum over edges (j, i) of w_ji / sqrt(d_j d_i) * W x_j, where d_i = sum_j w_ji
 
     A node without a self-loop gets one of weight 1, or 2 if `improved`. `cached` changes
@@ -64,14 +76,13 @@ class GCNConv(GraphLayer):
         graph, x = self.read_one_set(x, edge_index)
         h = nodes_first(self.lin(x))
         loop_weight = self.add_self_loops * (1 + self.improved)
-        graph = _with_whole_degrees(graph, edge_weight)
-        smooth = adjacency(graph, edge_weight, h, self.normalize, loop_weight)
+        smooth = self.smoothing(graph, edge_weight, h, loop_weight)
         bias = self.bias
         plus = bias if bias is None or h.dim() == 2 else bias.expand(h.shape[1:])
         return nodes_last(smooth(h, self.reduction, plus=plus))
 
 
-class GCN2Conv(GraphLayer):
+class GCN2Conv(_Smoothing):
     """x' = ((1 - alpha) P x + alpha x_0) ((1 - beta) I + beta W), with P as in `GCNConv`
 
     beta = log(theta / layer + 1), or 1 without them. Unless `shared_weights`, x_0 has a W of its
@@ -101,8 +112,7 @@ class GCN2Conv(GraphLayer):
         self, x: Tensor, x_0: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:
         graph, _ = self.read_one_set(x, edge_index)
-        graph = _with_whole_degrees(graph, edge_weight)
-        smooth = adjacency(graph, edge_weight, x, self.normalize, self.add_self_loops)
+        smooth = self.smoothing(graph, edge_weight, x, self.add_self_loops)
         alpha, beta = self.alpha, self.beta
         start = x_0 if x_0.shape[0] == graph.num_dst else x_0[: graph.num_dst]
         if self.weight2 is None:
@@ -113,7 +123,7 @@ class GCN2Conv(GraphLayer):
         return spread + blend_projected(alpha * start, self.weight2, beta)
 
 
-class APPNP(GraphLayer):
+class APPNP(_Smoothing):
     """h = (1 - alpha) P h + alpha x, repeated `K` times from h = x, with P as in `GCNConv`
 
     `dropout` is on the entries of P. Gasteiger, Bojchevski and Guennemann (2019).
@@ -139,8 +149,7 @@ class APPNP(GraphLayer):
         if graph.is_bipartite:
             raise ValueError(f"APPNP repeats its step within one node set, so not on {graph}")
         h = nodes_first(dense(x))
-        graph = _with_whole_degrees(graph, edge_weight, self.K)
-        smooth = adjacency(graph, edge_weight, h, self.normalize, self.add_self_loops)
+        smooth = self.smoothing(graph, edge_weight, h, self.add_self_loops, self.K)
         smooth, start = smooth.times(1 - self.alpha), self.alpha * h
         for _ in range(self.K):
             step = smooth.thinned(self.dropout) if self.training and self.dropout else smooth
@@ -149,3 +158,23 @@ class APPNP(GraphLayer):
 
     def extra_repr(self) -> str:
         return f"K={self.K}, alpha={self.alpha}"
+
+
+class LGConv(_Smoothing):
+    """x'_i = sum over edges (j, i) of w_ji / sqrt(d_j d_i) * x_j, where d_i = sum_j w_ji
+
+    The layer of LightGCN (He et al., 2020), which has no weights and adds no self-loops.
+
+    Shapes: x [..., N, F], edge_weight [E] -> [..., N, F].
+    """
+
+    def __init__(self, normalize: bool = True, **options: Any) -> None:
+        super().__init__(**options)
+        self.normalize = normalize
+
+    def forward(
+        self, x: Nodes, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        graph, src, _ = self.read(x, edge_index)
+        h = nodes_first(dense(src))
+        return nodes_last(self.smoothing(graph, edge_weight, h, 0)(h, self.reduction))

@@ -9,7 +9,6 @@ from torch.nn import Linear, Sequential, SiLU
 
 from graphnn.graph import Graph
 from graphnn.nn.graph.base import GraphLayer
-from graphnn.ops import propagate
 from graphnn.ops.checks import check_rows
 
 
@@ -33,6 +32,13 @@ class CFConv(GraphLayer):
             Linear(num_filters, out_channels),
         )
         self.nn, self.cutoff = nn, cutoff
+        self._draw_own_weights()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._draw_own_weights()
+
+    def _draw_own_weights(self) -> None:
         for layer in self.lin1, self.lin2:
             torch.nn.init.xavier_uniform_(layer.weight)
         torch.nn.init.zeros_(self.lin2.bias)
@@ -41,8 +47,9 @@ class CFConv(GraphLayer):
         self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor, edge_attr: Tensor
     ) -> Tensor:
         graph, src, _ = self.read_both(x, edge_index)
+        send = self.sender(graph)
         return self.lin2(
-            propagate(graph, self.message, self.reduction, src=src, edge=(edge_weight, edge_attr))
+            send(graph, self.message, self.reduction, src=src, edge=(edge_weight, edge_attr))
         )
 
     def message(self, x_j: Tensor, x_i: None, edge: tuple[Tensor, Tensor]) -> Tensor:
@@ -75,6 +82,13 @@ class EGNNConv(GraphLayer):
 
         self.phi_e = network(2 * channels + 1 + edge_dim, width).append(SiLU())
         self.phi_p, self.phi_h = network(width, 1, False), network(channels + width, channels)
+        self._draw_small_moves()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._draw_small_moves()
+
+    def _draw_small_moves(self) -> None:
         # The nodes barely move at first, which keeps deep stacks stable.
         torch.nn.init.xavier_uniform_(self.phi_p.get_parameter("2.weight"), gain=1e-3)
 
@@ -84,7 +98,8 @@ class EGNNConv(GraphLayer):
         graph, x, _ = self.read_both(x, edge_index)
         check_rows(graph, pos, "pos", graph.num_nodes, "nodes")
         z = self.read_edge_features(graph, edge_attr, self.edge_dim)
-        total = propagate(graph, self.message, "sum", src=(x, pos), dst=(x, pos), edge=z)
+        send = self.sender(graph)
+        total = send(graph, self.message, "sum", src=(x, pos), dst=(x, pos), edge=z)
         m, moves = total.tensor_split([-pos.shape[1]], 1)
         degree = graph.in_degree().clamp(min=1).unsqueeze(1)
         return x + self.phi_h(torch.cat([x, m], 1)), pos + moves / degree

@@ -17,7 +17,6 @@ from graphnn.nn.graph.base import (
     nodes_last,
 )
 from graphnn.nn.graph.projection import projection
-from graphnn.ops import propagate
 from graphnn.ops.nodes.projection import update_nodes
 from graphnn.ops.own_terms import gather_with_own, own_term
 
@@ -54,7 +53,7 @@ class GINConv(_Isomorphism):
         graph, src, dst = self.read(x, edge_index, size)
         x_j = nodes_first(dense(src))
         x_i = x_j if dst is src else None if dst is None else nodes_first(dense(dst))
-        out = gather_with_own(graph, self.reduction, x_j, x_i, self.eps)
+        out = gather_with_own(graph, self.reduction, x_j, x_i, self.eps, self.sender(graph))
         return update_nodes(self.nn, nodes_last(out))
 
 
@@ -94,7 +93,8 @@ class GINEConv(_Isomorphism):
                 f"{list(z.shape)} differ in width; set edge_dim"
             )
         own = None if dst is None else own_term(nodes_first(dense(dst)), self.eps)
-        out = propagate(graph, shifted_relu, self.reduction, src=dense(src), edge=z, plus=own)
+        send = self.sender(graph)
+        out = send(graph, shifted_relu, self.reduction, src=dense(src), edge=z, plus=own)
         return update_nodes(self.nn, out)
 
 

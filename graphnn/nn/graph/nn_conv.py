@@ -9,7 +9,6 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.nn.graph.base import Channels, GraphLayer, Nodes, Size, dense, pair
 from graphnn.nn.graph.projection import projection
-from graphnn.ops import propagate
 from graphnn.ops.checks import check_rows
 from graphnn.ops.edge_networks import edge_network
 
@@ -65,4 +64,5 @@ class NNConv(GraphLayer):
         if lin is not None and dst is not None:
             own = lin(dst) if own is None else lin(dst) + own
         message, edge = edge_network(self.nn, edge_attr, (src.shape[1], self.out_channels))
-        return propagate(graph, message, self.reduction, src=dense(src), edge=edge, plus=own)
+        send = self.sender(graph)
+        return send(graph, message, self.reduction, src=dense(src), edge=edge, plus=own)

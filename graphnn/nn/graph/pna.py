@@ -11,7 +11,6 @@ from torch.nn import Linear, ModuleList, Sequential
 from graphnn.graph import Graph
 from graphnn.nn.classic.activations import activation
 from graphnn.nn.graph.base import GraphLayer
-from graphnn.ops import propagate
 from graphnn.ops.aggregation import aggregation
 
 _AGGREGATORS = ("sum", "mean", "min", "max", "var", "std")
@@ -76,10 +75,10 @@ class PNAConv(GraphLayer):
         parts = [
             t.chunk(self.towers, 1) if self.divide_input else [t] * self.towers for t in (src, dst)
         ]
-        reductions, outs = aggregation(self.aggregators), []
+        send, reductions, outs = self.sender(graph), aggregation(self.aggregators), []
         for pre, post, x_j, x_i in zip(self.pre_nns, self.post_nns, *parts, strict=True):
             message = partial(self.message, pre)
-            found = propagate(graph, message, reductions, src=x_j, dst=x_i, edge=z)
+            found = send(graph, message, reductions, src=x_j, dst=x_i, edge=z)
             outs.append(post(torch.cat([x_i, *(found * factor for factor in factors)], 1)))
         return self.lin(torch.cat(outs, 1))
 

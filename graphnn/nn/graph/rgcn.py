@@ -64,15 +64,16 @@ class RGCNConv(GraphLayer):
             src, message = weight.flatten(0, 1), None
         elif src.dim() != 2:
             raise ValueError(f"RGCNConv takes [nodes, features], not shape {list(src.shape)}")
+        send = self.sender(graph)
         if not self.reduction.is_linear:
             to_pairs, onward = by_relation(graph if message else rows, relations, count)
-            pooled = propagate(to_pairs, messages.copy, self.reduction, src=src)
+            pooled = send(to_pairs, messages.copy, self.reduction, src=src)
             return propagate(onward, message or messages.copy, src=pooled, plus=own)
         share = relation_means(graph, relations, count, src.dtype) if self.aggr == "mean" else None
         if message is None:
-            send = messages.copy if share is None else messages.weighted
-            return propagate(rows, send, src=src, edge=share, plus=own).to(src.dtype)
-        return propagate(graph, message, src=src, edge=(relations, share), plus=own)
+            message = messages.copy if share is None else messages.weighted
+            return send(rows, message, src=src, edge=share, plus=own).to(src.dtype)
+        return send(graph, message, src=src, edge=(relations, share), plus=own)
 
     def _as_columns(self, x: Any) -> Any:
         if isinstance(x, tuple | list):

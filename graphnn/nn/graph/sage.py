@@ -1,4 +1,4 @@
-"""GraphSAGE (Hamilton, Ying and Leskovec, 2017)."""
+"""Layers that map a node with one matrix, and its neighbours with another."""
 
 from typing import Any
 
@@ -16,15 +16,44 @@ from graphnn.nn.graph.base import (
     nodes_last,
     pair,
 )
-from graphnn.nn.graph.projection import projection
-from graphnn.ops import SparseFeatures, messages, propagate
+from graphnn.nn.graph.projection import Projection, projection
+from graphnn.ops import SparseFeatures, messages
+from graphnn.ops.adjacency import edge_weights
 from graphnn.ops.aggregation import Aggr
+from graphnn.ops.nodes.sparse_features import Features
 
 
-class SAGEConv(GraphLayer):
+class _NeighboursAndSelf(GraphLayer):
+    out_channels: int
+
+    def mapped_neighbours(
+        self,
+        graph: Graph,
+        src: Features,
+        weight: Tensor | None,
+        lin: Projection,
+        own: Tensor | None,
+    ) -> Tensor:
+        """own_i + lin(aggr over edges e = (j, i) of weight_e x_j)"""
+        send, message = self.sender(graph), messages.copy if weight is None else messages.scaled
+        # `lin` commutes with sums and means, so the narrower side of it can cross the edges.
+        is_narrowed = isinstance(src, SparseFeatures) or (
+            self.out_channels < src.shape[-1] and graph.num_src <= graph.num_dst
+        )
+        if not (is_narrowed and self.reduction.is_linear) or self.has_message_hooks:
+            h = send(graph, message, self.reduction, src=nodes_first(dense(src)), edge=weight)
+            return lin(nodes_last(h), plus=own)
+        h = nodes_first(lin(src, add_bias=False))
+        plus = None if own is None else nodes_first(own)
+        out = nodes_last(send(graph, message, self.reduction, src=h, edge=weight, plus=plus))
+        return out if lin.bias is None else out + lin.bias.to(out.dtype)
+
+
+class SAGEConv(_NeighboursAndSelf):
     """x'_i = W_l aggr over edges (j, i) of x_j + b + W_r x_i
 
-    `project` first replaces x_j by relu(W x_j + c); `normalize` scales x'_i to length 1.
+    `project` first replaces x_j by relu(W x_j + c); `normalize` scales x'_i to length 1. This is
+    GraphSAGE (Hamilton, Ying and Leskovec, 2017).
 
     Shapes: x [..., N, in_channels], or a pair for sources and targets -> [..., N, out_channels].
     """
@@ -57,19 +86,43 @@ class SAGEConv(GraphLayer):
         graph, src, dst = self.read(x, edge_index, size)
         if self.lin is not None:
             src = self.lin(src).relu()
-        lin_l, lin_r = self.lin_l, self.lin_r
+        lin_r = self.lin_r
         own = None if lin_r is None or dst is None else lin_r(dst)
-        # W_l commutes with sums and means, so the narrower side of it can cross the edges.
-        is_narrowed = isinstance(src, SparseFeatures) or (
-            self.out_channels < src.shape[-1] and graph.num_src <= graph.num_dst
-        )
-        if is_narrowed and self.reduction.is_linear:
-            h = nodes_first(lin_l(src, add_bias=False))
-            plus = None if own is None else nodes_first(own)
-            out = nodes_last(propagate(graph, messages.copy, self.reduction, src=h, plus=plus))
-            if lin_l.bias is not None:
-                out = out + lin_l.bias.to(out.dtype)
-        else:
-            h = propagate(graph, messages.copy, self.reduction, src=nodes_first(dense(src)))
-            out = lin_l(nodes_last(h), plus=own)
+        out = self.mapped_neighbours(graph, src, None, self.lin_l, own)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
+
+
+class GraphConv(_NeighboursAndSelf):
+    """x'_i = W_rel aggr over edges e = (j, i) of w_e x_j + b + W_root x_i
+
+    From Morris et al. (2019).
+
+    Shapes: x [..., N, in_channels], or a pair for sources and targets; edge_weight [E]
+    -> [..., N, out_channels].
+    """
+
+    def __init__(
+        self,
+        in_channels: Channels,
+        out_channels: int,
+        aggr: str = "add",
+        bias: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(aggr, **options)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        src_channels, dst_channels = pair(in_channels)
+        self.lin_rel = projection(src_channels, out_channels, bias)
+        self.lin_root = projection(dst_channels, out_channels, bias=False)
+
+    def forward(
+        self,
+        x: Nodes,
+        edge_index: Graph | Tensor,
+        edge_weight: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
+        graph, src, dst = self.read(x, edge_index, size)
+        weight = edge_weights(graph, edge_weight, src.dtype)
+        own = None if dst is None else self.lin_root(dst)
+        return self.mapped_neighbours(graph, src, weight, self.lin_rel, own)

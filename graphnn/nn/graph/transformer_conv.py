@@ -73,4 +73,4 @@ class TransformerConv(AttentionLayer):
         if self.lin_beta is not None and own is not None:
             gate = self.lin_beta(torch.cat([out, own, out - own], dim=1)).sigmoid()
             out = gate * own + (1 - gate) * out
-        return with_weights(graph, out, weights)
+        return with_weights(out, weights)

@@ -34,6 +34,7 @@ bench: .venv/.examples .venv/peers
 	$(BIN)/python -m benchmarks.messages
 	$(BIN)/python -m benchmarks.survey
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.neighbours
 	$(BIN)/python -m benchmarks.data --jobs featurising batching edge_list
 
 .venv/pyvenv.cfg: .python-version

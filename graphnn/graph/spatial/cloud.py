@@ -52,7 +52,7 @@ class Cloud:
         self.device, self.dtype, self.count = given.device, given.dtype, len(given)
         rows = given.unsqueeze(1) if given.dim() == 1 else given
         self.points = (rows if rows.is_cuda else rows.cpu()).double()  # Apple's have no float64
-        if self.count and not float(self.points.abs().max()) < FARTHEST:
+        if self.count and not all(abs(float(end)) < FARTHEST for end in self.points.aminmax()):
             fault = int((~(self.points.abs() < FARTHEST)).nonzero()[0, 0])
             raise ValueError(f"point {fault} is {self.points[fault].tolist()}")
         self.is_batch = batch is not None

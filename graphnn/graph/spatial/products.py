@@ -52,7 +52,7 @@ class _Block:
         self.points, self.ids, self.is_real = points, ids, ids < len(points)
         rows = points.index_select(0, ids.flatten().clamp(max=len(points) - 1))
         rows = rows.view(*ids.shape, -1)
-        rows = rows - rows[:, :1]  # small coordinates cancel less
+        rows -= rows[:, :1].clone()  # small coordinates cancel less
         self.squares = torch.linalg.vector_norm(rows, dim=2).square()
         # (-2 x, 1) . (y, |y|^2) is the squared distance, less |x|^2.
         lengths = self.squares.where(self.is_real, _PADDING)

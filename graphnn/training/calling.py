@@ -15,6 +15,7 @@ from graphnn.graph import Batch, Graph
 from graphnn.nn.graph.base import GraphLayer, dense
 from graphnn.ops import readout
 from graphnn.ops.nodes.sparse_features import Features
+from graphnn.runtime.signatures import signature
 
 _EDGE_DATA = ("edge_weight", "edge_attr")
 _BY_PLACE = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -43,7 +44,7 @@ class Caller:
         weight = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
         self.device, self.dtype = weight.device, weight.dtype
         inner = getattr(model, "_orig_mod", model)  # inside torch.compile
-        parameters = inspect.signature(inner.forward).parameters
+        parameters = signature(inner.forward).parameters
         self._by_place = [name for name, p in parameters.items() if p.kind in _BY_PLACE]
         self._by_name = [
             name

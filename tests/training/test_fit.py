@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import sys
 from dataclasses import replace
 
 import pytest
@@ -203,6 +204,17 @@ def test_any_model_on_pyg_graphs(build):
     model, report = fitted(graphs, build(), epochs=40, lr=0.03)
     assert report.test["accuracy"] == 1
     assert gnn.predict(model, graphs[:4]).argmax(1).tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_annotations_may_name_what_only_type_checkers_import():
+    class Annotated(torch.nn.Linear):
+        def forward(self, x: Features):  # noqa: F821
+            return super().forward(x)
+
+    data = labelled_graph("random")
+    model, _ = fitted(data, Annotated(data.x.shape[1], 2), epochs=1)
+    assert gnn.predict(model, data).shape == (len(data.x), 2)
 
 
 def test_integer_features_reach_an_embedding():

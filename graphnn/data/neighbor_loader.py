@@ -139,12 +139,13 @@ class LinkLoader(_Loader):
     ) -> None:  # fmt: skip
         sampler = Sampler(graph, fanouts, weights)
         listed = sampler.graph if pairs is None else Graph(pairs, graph.num_nodes)
-        self._pairs, self.negatives, self.power = listed.endpoints().cpu(), negatives, power
-        self._listed = PairSet(self._pairs.numpy()) if negatives and pairs is not None else None
+        self._pairs, self.negatives, self.power = listed.to("cpu"), negatives, power
+        ends = self._pairs.endpoints().numpy()
+        self._listed = PairSet(ends) if negatives and pairs is not None else None
         super().__init__(sampler, listed.num_edges, batch_size, shuffle, seed, num_workers)
 
     def _sample(self, rows: Tensor, seed: int) -> Neighborhood:
-        edges = pairs = self._pairs[:, rows].long()
+        edges = pairs = self._pairs.endpoints()[:, rows].long()
         if self.negatives:
             sources = edges[0].repeat(self.negatives)
             others = draw_partners(self._sampler.graph, sources, self._is_joined, seed, self.power)

@@ -21,6 +21,7 @@ from graphnn.graph.csr import Csr, Segments, sort_by_row, split_hubs
 from graphnn.graph.forms import KeepsForms
 from graphnn.runtime import html
 from graphnn.runtime.modes import is_plain_eager, is_tracing, outside_modes
+from graphnn.runtime.pickling import kept_for_child
 
 if TYPE_CHECKING:
     import networkx
@@ -229,7 +230,8 @@ class Graph(KeepsForms):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor: derived forms are left behind and the ids checked again.
-        return Graph, (self.endpoints().clone(), *self._arguments(), self.relations)
+        edges, relations = kept_for_child(self.endpoints().clone()), kept_for_child(self.relations)
+        return Graph, (edges, *self._arguments(), relations)
 
     def _arguments(self) -> tuple[int | tuple[int, int], bool]:
         counts = (self._num_src, self._num_dst) if self._is_bipartite else self._num_dst

@@ -9,6 +9,7 @@ from torch import Tensor
 from graphnn.graph.graph import Graph
 from graphnn.graph.lookup import as_graph
 from graphnn.runtime.modes import is_tracing
+from graphnn.runtime.pickling import kept_for_child
 
 
 class Batch(Graph):
@@ -45,7 +46,7 @@ class Batch(Graph):
 
     def __reduce__(self) -> tuple[Any, ...]:
         graph = super()._with_edges(self.endpoints(), self._relations)
-        return Batch, (graph, self._membership.in_degree())
+        return Batch, (graph, kept_for_child(self._membership.in_degree()))
 
     def _with_edges(self, edges: Tensor, relations: Tensor | None) -> Graph:
         return Batch(super()._with_edges(edges, relations), self._membership.in_degree())

@@ -15,6 +15,7 @@ from graphnn.graph.sampling.block import Block
 from graphnn.graph.sampling.edge_search import places_between
 from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.modes import outside_modes
+from graphnn.runtime.pickling import kept_for_child
 
 
 def derived_seed(*numbers: int) -> int:
@@ -153,7 +154,10 @@ class Sampler:
         return nodes[: total[0]]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_spare_numbers": []}  # workers must not share this scratch
+        # Sending a tensor to a process moves it, and the graph's kernels keep these addresses.
+        rows = {"_starts": self._starts, "_neighbours": self._neighbours}
+        copies = {name: kept_for_child(tensor.clone()) for name, tensor in rows.items()}
+        return {**vars(self), **copies, "_spare_numbers": []}  # workers must not share this scratch
 
 
 def _room(num_edges: int) -> tuple[numpy.ndarray, numpy.ndarray]:

@@ -7,6 +7,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from graphnn.graph import Batch, Graph, complete_bipartite
 from graphnn.graph.checks import as_ids
 from graphnn.graph.snapshots import is_same, snapshot
+from graphnn.graph.views import View
 from graphnn.runtime.modes import is_plain_eager, is_tracing, outside_modes
 
 Members = Graph | Tensor | None
@@ -17,7 +18,7 @@ _SEEN = WeakIdKeyDictionary()  # an entry lasts as long as the caller's vector
 
 def membership(batch: Members, x: Tensor, count: int | None = None) -> Graph:
     """An edge from each row of `x` to its graph. There are `count` graphs, or as many as named."""
-    if isinstance(batch, Batch):
+    if isinstance(batch, Batch | View):  # a view of a batch has the same members
         members = batch.membership()
     elif batch is None or isinstance(batch, Graph):
         members = _all_in_one(x.shape[0] if batch is None else batch.num_dst, x.device)
@@ -30,7 +31,7 @@ def membership(batch: Members, x: Tensor, count: int | None = None) -> Graph:
 
 def members_of(edges: Graph | Tensor, batch: Tensor | None) -> Members:
     """What a call says about its members: the `batch` vector, or else its edges, if they know."""
-    return edges if batch is None and isinstance(edges, Batch) else batch
+    return edges if batch is None and isinstance(edges, Batch | View) else batch
 
 
 def _all_in_one(num_nodes: int, device: torch.device) -> Graph:

@@ -48,6 +48,7 @@ from graphnn.nn.classic.transformer import (
     TransformerEncoderLayer,
 )
 from graphnn.nn.classic.upsampling import Upsample
+from graphnn.nn.graph.cheb import ChebConv
 from graphnn.nn.graph.edge_conv import EdgeConv
 from graphnn.nn.graph.gat import GATConv, GATv2Conv
 from graphnn.nn.graph.gated import CGConv, ResGatedGraphConv
@@ -83,6 +84,7 @@ __all__ = [
     "Bottleneck",
     "CFConv",
     "CGConv",
+    "ChebConv",
     "Conv1d",
     "Conv2d",
     "Conv3d",

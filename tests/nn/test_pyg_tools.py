@@ -26,6 +26,7 @@ LAYERS = {
     "appnp": (lambda nn: nn.APPNP(2, 0.2), None),
     "light": (lambda nn: nn.LGConv(), "weight"),
     "graph": (lambda nn: nn.GraphConv(3, 2, "mean"), "weight"),
+    "cheb": (lambda nn: nn.ChebConv(3, 2, 3, "rw"), "weight"),
     "sage": (lambda nn: nn.SAGEConv(3, 2), None),
     "sage max": (lambda nn: nn.SAGEConv(3, 5, "max"), None),
     "gin": (lambda nn: nn.GINConv(Linear(3, 5)), None),

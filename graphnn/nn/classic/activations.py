@@ -1,25 +1,44 @@
 """Activations that torch lacks. Each is pointwise, so it takes a tensor or a `Signal`."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
+
+Activation = str | Callable[[Tensor], Tensor] | None
 
 _ACTIVATIONS = {
-    "relu": torch.nn.ReLU,
-    "elu": torch.nn.ELU,
-    "leaky_relu": torch.nn.LeakyReLU,
-    "gelu": torch.nn.GELU,
-    "silu": torch.nn.SiLU,
-    "tanh": torch.nn.Tanh,
-    "prelu": torch.nn.PReLU,
+    name.lower(): getattr(torch.nn, name)
+    for name in torch.nn.modules.activation.__all__
+    if name != "MultiheadAttention"
 }
 
 
-def activation(kind: Any) -> torch.nn.Module:
+def plain_name(name: str) -> str:
+    """As in PyG, "LeakyReLU" and "leaky_relu" are one name."""
+    return re.sub("[-_ ]", "", name.lower())
+
+
+def activation(kind: Any, **options: Any) -> torch.nn.Module:
     """A new activation, from its name or from a function that makes one."""
-    if isinstance(kind, str) and kind not in _ACTIVATIONS:
+    if not isinstance(kind, str):
+        return kind(**options)
+    if plain_name(kind) not in _ACTIVATIONS:
         raise ValueError(f"act={kind!r} is not supported; choose from {list(_ACTIVATIONS)}")
-    return _ACTIVATIONS.get(kind, kind)()
+    return _ACTIVATIONS[plain_name(kind)](**options)
+
+
+def as_activation(
+    act: Activation, options: dict[str, Any] | None = None
+) -> Callable[[Tensor], Tensor]:
+    """A new activation from its name and `options`; a function as it is; or none."""
+    if isinstance(act, str):
+        return activation(act, **options or {})
+    if options:
+        raise ValueError("act_kwargs needs an activation that is given by name")
+    return torch.nn.Identity() if act is None else act
 
 
 class ThresholdedReLU(torch.nn.Module):

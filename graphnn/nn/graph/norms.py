@@ -1,11 +1,19 @@
 """Normalisation of node features."""
 
+import inspect
+from copy import deepcopy
+from typing import Any
+
 import torch
 from torch import Tensor
-from torch.nn import Parameter
+from torch.nn import Module, Parameter
 
-from graphnn.ops.members.membership import Members
+from graphnn.graph import Graph
+from graphnn.nn.classic.activations import plain_name
+from graphnn.ops.members.membership import Members, membership
 from graphnn.ops.members.norm import graph_norm
+
+Norm = str | Module | None
 
 
 class GraphNorm(torch.nn.Module):
@@ -36,3 +44,48 @@ class GraphNorm(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return str(self.in_channels)
+
+
+class BatchNorm(Module):
+    """torch's `BatchNorm1d`, under PyG's keys."""
+
+    def __init__(self, in_channels: int, **options: Any) -> None:
+        super().__init__()
+        self.module = torch.nn.BatchNorm1d(in_channels, **options)
+
+    def reset_parameters(self) -> None:
+        self.module.reset_parameters()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.module(x)
+
+
+_OURS = {"batch": BatchNorm, "graph": GraphNorm}
+
+
+def new_norm(norm: Norm, channels: int, options: dict[str, Any] | None = None) -> Module:
+    """A new norm from one of PyG's names for it, or a copy of a module."""
+    if not isinstance(norm, str):
+        if options:
+            raise ValueError("norm_kwargs needs a norm that is given by name")
+        if isinstance(norm, type):
+            raise TypeError(f"norm takes a name or a module, not the class {norm.__name__}")
+        return torch.nn.Identity() if norm is None else deepcopy(norm)
+    if ours := _OURS.get(plain_name(norm).removesuffix("norm")):
+        return ours(channels, **options or {})
+    from torch_geometric.nn.resolver import normalization_resolver
+
+    return normalization_resolver(norm, channels, **options or {})
+
+
+def takes_batch(norm: Module) -> bool:
+    """Whether `norm` works graph by graph."""
+    return "batch" in inspect.signature(norm.forward).parameters
+
+
+def normalized(norm: Module, x: Tensor, batch: Members, batch_size: int | None = None) -> Tensor:
+    """`norm(x)`, for one that `takes_batch`. Only ours take a `Batch` in place of the vector."""
+    if isinstance(batch, Graph) and not isinstance(norm, GraphNorm):
+        members = membership(batch, x)
+        batch, batch_size = members.edge_index[1], members.num_dst
+    return norm(x, batch) if batch_size is None else norm(x, batch, batch_size)

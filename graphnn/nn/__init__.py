@@ -55,6 +55,7 @@ from graphnn.nn.graph.gated import CGConv, ResGatedGraphConv
 from graphnn.nn.graph.gcn import APPNP, GCN2Conv, GCNConv, LGConv
 from graphnn.nn.graph.geometric import CFConv, EGNNConv
 from graphnn.nn.graph.gin import GINConv, GINEConv
+from graphnn.nn.graph.gps import GPSConv
 from graphnn.nn.graph.nn_conv import NNConv
 from graphnn.nn.graph.norms import GraphNorm
 from graphnn.nn.graph.pna import PNAConv
@@ -101,6 +102,7 @@ __all__ = [
     "GCNConv",
     "GINConv",
     "GINEConv",
+    "GPSConv",
     "GraphConv",
     "GraphNorm",
     "Inception",

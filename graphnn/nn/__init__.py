@@ -62,6 +62,7 @@ from graphnn.nn.graph.pna import PNAConv
 from graphnn.nn.graph.rgcn import RGCNConv
 from graphnn.nn.graph.sage import GraphConv, SAGEConv
 from graphnn.nn.graph.set2set import Set2Set
+from graphnn.nn.graph.topk import TopKPooling
 from graphnn.nn.graph.transformer_conv import TransformerConv
 from graphnn.runtime.torchscript import not_scriptable
 
@@ -130,6 +131,7 @@ __all__ = [
     "SpatiallySeparableConv2d",
     "Swish",
     "ThresholdedReLU",
+    "TopKPooling",
     "TransformerConv",
     "TransformerDecoder",
     "TransformerDecoderLayer",

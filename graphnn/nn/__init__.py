@@ -64,6 +64,8 @@ from graphnn.nn.graph.sage import GraphConv, SAGEConv
 from graphnn.nn.graph.set2set import Set2Set
 from graphnn.nn.graph.topk import TopKPooling
 from graphnn.nn.graph.transformer_conv import TransformerConv
+from graphnn.ops.encodings.eigenvectors import laplacian_eigenvector_pe
+from graphnn.ops.encodings.random_walks import random_walk_pe
 from graphnn.runtime.torchscript import not_scriptable
 
 __all__ = [
@@ -138,6 +140,8 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Upsample",
+    "laplacian_eigenvector_pe",
+    "random_walk_pe",
 ]
 
 for _name in __all__:

@@ -1,0 +1,1 @@
+"""Positional encodings: where each node lies in its graph."""

@@ -17,6 +17,7 @@ from graphnn.data.schema.description import Schema
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.split_columns import MASKS
 from graphnn.models.scaling import Scaling
+from graphnn.nn.graph.norms import BatchNorm
 
 State = dict[str, Any]
 
@@ -62,6 +63,8 @@ MOVED_MODULES = {
     "ops.sparse_features": "ops.nodes.sparse_features",
     "ops.sweeping": "ops.sweeps.sweep",
 }
+RENAMED = {("models.stacks", "_batch_norm"): BatchNorm}
+"""What now stands for a name that a module no longer has."""
 
 
 def _schema_of_names(state: State) -> Schema:
@@ -87,6 +90,8 @@ def allow() -> None:
     """Make the old names lead to today's classes and functions, and complete the old objects."""
     for old, new in MOVED_MODULES.items():
         _keep_name(f"graphnn.{old}", f"graphnn.{new}")
+    for (module, name), member in RENAMED.items():
+        setattr(import_module(f"graphnn.{module}"), name, member)
     for owner, added in ADDED_ATTRIBUTES.items():
         _complete_on_loading(owner, added)
 

@@ -85,7 +85,7 @@ CASES = [
     (lambda: GINConv(torch.nn.Identity())((X, X[:, :2]), G), ValueError, "plus must have shape"),
     (lambda: GINEConv(torch.nn.Identity())(X, G, torch.ones(2, 3)), ValueError, "edge_dim"),
     (lambda: NNConv(4, 2, torch.nn.Linear(1, 7))(X, G, torch.ones(2, 1)), ValueError, "4 x 2"),
-    (lambda: gnn.models.GCN(4, 4, 2, norm="graph_norm"), ValueError, "not supported"),
+    (lambda: gnn.models.GCN(4, 4, 2, jk="sum"), ValueError, "not supported"),
 ]
 
 

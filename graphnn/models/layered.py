@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
+from torch.fx import Proxy
 
 from graphnn.graph import Graph
 from graphnn.graph.sampling.block import per_layer
@@ -35,12 +37,25 @@ class Layered(Model, ABC):
         edge_weight: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
-        graphs = per_layer(edge_index, self.num_layers)
-        is_sampled = graphs is edge_index
-        h = sparse_if_faster(x) if self.takes_sparse_features and not is_sampled else as_features(x)
-        for depth, graph in enumerate(graphs):
-            h = self.layer(depth, h, graph, **edge_data(graph, is_sampled, edge_weight, edge_attr))
-        return h  # type: ignore[return-value]
+        h, graphs = self._read(x, edge_index, edge_weight, edge_attr)
+        for depth, (graph, given) in enumerate(graphs):
+            h = self.layer(depth, h, graph, **given)
+        return h
+
+    def _read(
+        self, x: Any, edges: Any, edge_weight: Tensor | None, edge_attr: Tensor | None
+    ) -> tuple[Any, list[tuple[Any, dict[str, Tensor]]]]:
+        """The first layer's input, and each layer's graph with its edge data."""
+        graphs = per_layer(edges, self.num_layers)
+        is_sampled = graphs is edges
+        if isinstance(x, Proxy):  # PyG's `to_hetero` gives a stand-in for every argument
+            edge_weight = edge_weight if self.supports_edge_weight else None
+            edge_attr = edge_attr if self.supports_edge_attr else None
+        elif self.takes_sparse_features and not is_sampled:
+            x = sparse_if_faster(x)
+        else:
+            x = as_features(x)
+        return x, [(g, edge_data(g, is_sampled, edge_weight, edge_attr)) for g in graphs]
 
 
 def edge_data(

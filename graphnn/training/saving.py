@@ -22,6 +22,7 @@ _CLASSES = {
     name: c for name, c in vars(models).items() if isinstance(c, type) and issubclass(c, Model)
 }
 _ACTIVATIONS = {name: getattr(torch.nn, name) for name in torch.nn.modules.activation.__all__}
+_UNSET = ("training", "in_features")  # no argument sets them, if the first call gives the width
 _SPARE_NUMBERS = 10_000
 _TASK = ".task"  # no weight's name starts with a dot
 
@@ -32,6 +33,9 @@ def save(model: Module, path: PathLike) -> None:
         raise TypeError(f"save takes a model and then a path, not {type(model).__name__} first")
     task = getattr(model, "fitted_task", None)
     model = getattr(model, "_orig_mod", model)  # inside torch.compile
+    for name, weight in model.named_parameters():
+        if torch.nn.parameter.is_lazy(weight):
+            raise ValueError(f"{name} has no size yet: call the model, so that it uses that weight")
     description = {"class": type(model).__name__, "config": _faithful_config(model)}
     tensors = dict(model.state_dict())
     if task:
@@ -88,7 +92,7 @@ def _settings(model: Module) -> Iterator[Any]:
     for part in model.modules():
         yield getattr(part, "cls_to_become", None) or type(part)
         for name, value in vars(part).items():
-            if isinstance(value, str | int | float) and name != "training" and name[0] != "_":
+            if isinstance(value, str | int | float) and name not in _UNSET and name[0] != "_":
                 yield name, value
 
 
@@ -97,10 +101,11 @@ def _described(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple):
         return [*map(_described, value)]
+    if isinstance(value, dict):
+        return {"kwargs": {name: _described(option) for name, option in value.items()}}
     if isinstance(value, Model) and type(value) in _CLASSES.values():
         args, kwargs = value.arguments
-        described = {name: _described(option) for name, option in kwargs.items()}
-        return {"model": type(value).__name__, "args": _described(args), "kwargs": described}
+        return {"model": type(value).__name__, "args": _described(args), **_described(kwargs)}
     if isinstance(value, type) and value in _ACTIVATIONS.values():
         return {"activation": value.__name__}
     raise TypeError(f"a file cannot describe its {type(value).__name__} without holding code")
@@ -113,9 +118,11 @@ def _built(config: Any) -> Any:
         return config
     if "activation" in config:
         return _ACTIVATIONS[config["activation"]]
+    if "model" not in config:
+        return {name: _built(option) for name, option in config["kwargs"].items()}
     if config["model"] not in _CLASSES:
         raise ValueError(f"this release has no model {config['model']!r}; upgrade graphnn")
-    kwargs = {name: _built(option) for name, option in config["kwargs"].items()}
+    kwargs = _built({"kwargs": config["kwargs"]})
     with torch.random.fork_rng(devices=[]):
         return _CLASSES[config["model"]](*_built(config["args"]), **kwargs)
 

@@ -8,10 +8,13 @@ from torch import Tensor
 
 from graphnn.models.base import Model
 from graphnn.nn import BatchNorm1d, Dropout, Linear
+from graphnn.nn.graph.projection import linear
 
 
 class MLP(Model):
     """`Linear` layers of the given `widths`, input first, with an activation between them.
+
+    An input width of -1 is taken from the first call.
 
     Shapes: [..., widths[0]] -> [..., widths[-1]]; with `batch_norm`, [B, widths[0]].
     """
@@ -26,8 +29,10 @@ class MLP(Model):
         self.layers = torch.nn.Sequential()
         for before, after in pairwise(widths[:-1]):
             norm = [BatchNorm1d(after)] if batch_norm else []
-            self.layers.extend([Linear(before, after), *norm, activation(), Dropout(dropout)])
-        self.layers.append(Linear(widths[-2], widths[-1]))
+            self.layers.extend(
+                [linear(before, after, kind=Linear), *norm, activation(), Dropout(dropout)]
+            )
+        self.layers.append(linear(widths[-2], widths[-1], kind=Linear))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(x)

@@ -10,6 +10,7 @@ from torch.nn.functional import softplus
 
 from graphnn.graph import Graph
 from graphnn.nn.graph.base import Channels, GraphLayer, Nodes, pair
+from graphnn.nn.graph.projection import LazyLinear, linear
 
 
 class ResGatedGraphConv(GraphLayer):
@@ -28,20 +29,27 @@ class ResGatedGraphConv(GraphLayer):
         super().__init__(**options)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.act, self.edge_dim = act, edge_dim
-        src_width, dst_width = (width + (edge_dim or 0) for width in pair(in_channels))
-        self.lin_key = Linear(dst_width, out_channels)
-        self.lin_query, self.lin_value = (Linear(src_width, out_channels) for _ in range(2))
-        self.lin_skip = Linear(pair(in_channels)[1], out_channels, False) if root_weight else None
+        src_width, dst_width = (
+            -1 if -1 in (width, edge_dim) else width + (edge_dim or 0)
+            for width in pair(in_channels)
+        )
+        self.lin_key = linear(dst_width, out_channels)
+        self.lin_query, self.lin_value = (linear(src_width, out_channels) for _ in range(2))
+        self.lin_skip = linear(pair(in_channels)[1], out_channels, False) if root_weight else None
         self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
 
     def forward(
         self, x: Nodes, edge_index: Graph | Tensor, edge_attr: Tensor | None = None
     ) -> Tensor:
         graph, src, dst = self.read_both(x, edge_index)
+        edge = self.read_edge_features(graph, edge_attr, self.edge_dim)
+        if isinstance(self.lin_key, LazyLinear) or isinstance(self.lin_query, LazyLinear):
+            self.message(src[:0], dst[:0], None if edge is None else edge[:0])
+        if isinstance(self.lin_skip, LazyLinear):
+            self.lin_skip(dst[:0])
         own = self.bias
         if self.lin_skip is not None:
             own = torch.nn.functional.linear(dst, self.lin_skip.weight, own)  # type: ignore[assignment]
-        edge = self.read_edge_features(graph, edge_attr, self.edge_dim)
         send = self.sender(graph)
         return send(graph, self.message, self.reduction, src=src, dst=dst, edge=edge, plus=own)
 

@@ -11,6 +11,7 @@ from torch.nn import Linear, ModuleList, Sequential
 from graphnn.graph import Graph
 from graphnn.nn.classic.activations import activation
 from graphnn.nn.graph.base import GraphLayer
+from graphnn.nn.graph.projection import LazyLinear, linear
 from graphnn.ops.aggregation import aggregation
 
 _AGGREGATORS = ("sum", "mean", "min", "max", "var", "std")
@@ -45,13 +46,15 @@ class PNAConv(GraphLayer):
         for names, known in ((aggregators, _AGGREGATORS), (scalers, tuple(_SCALERS))):
             if not names or set(names) - set(known):
                 raise ValueError(f"{list(names)} must be some of {list(known)}")
+        if in_channels == -1:
+            raise ValueError("PNAConv needs in_channels, which is also the width of its messages")
         if out_channels % towers or (divide_input and in_channels % towers):
             raise ValueError(f"{towers} towers cannot share the channels evenly")
         self.aggregators, self.scalers = list(aggregators), list(scalers)
         self.edge_dim, self.towers, self.divide_input = edge_dim, towers, divide_input
         self.aggr_module = _MeanDegrees(deg, train_norm)
         width = in_channels // towers if divide_input else in_channels
-        self.edge_encoder = Linear(edge_dim, width) if edge_dim else None
+        self.edge_encoder = linear(edge_dim, width) if edge_dim else None
 
         def networks(before: int, after: int, depth: int) -> ModuleList:
             def network() -> Sequential:
@@ -70,6 +73,8 @@ class PNAConv(GraphLayer):
     ) -> Tensor:
         graph, src, dst = self.read_both(x, edge_index)
         z = self.read_edge_features(graph, edge_attr, self.edge_dim)
+        if z is not None and isinstance(self.edge_encoder, LazyLinear):
+            self.edge_encoder(z[:0])
         degree = graph.in_degree().to(src.dtype).unsqueeze(1)
         factors = [_SCALERS[name](degree, self.aggr_module) for name in self.scalers]
         parts = [

@@ -59,6 +59,7 @@ class LazyProjection(LazyModuleMixin, Projection):
         self.out_channels = out_channels
         self.weight = UninitializedParameter()  # type: ignore[assignment]
 
+    @torch.inference_mode(False)  # or the weights could never be trained
     def initialize_parameters(self, x: Features, *args: Any, **kwargs: Any) -> None:
         if isinstance(self.weight, UninitializedParameter):
             self.weight.materialize((self.out_channels, x.shape[-1]))
@@ -72,3 +73,32 @@ def projection(
     if in_channels == -1:
         return LazyProjection(out_channels, bias, is_glorot)
     return Projection(in_channels, out_channels, bias, is_glorot)
+
+
+class LazyLinear(torch.nn.LazyLinear):
+    """torch's, but it trains after a first call in inference mode, and resets after loading."""
+
+    @torch.inference_mode(False)
+    def initialize_parameters(self, input: Tensor) -> None:  # type: ignore[override]
+        super().initialize_parameters(input)
+
+    def reset_parameters(self) -> None:
+        if not isinstance(self.weight, UninitializedParameter) and self.weight.numel():
+            torch.nn.Linear.reset_parameters(self)
+
+
+def linear(
+    in_channels: int,
+    out_channels: int,
+    bias: bool = True,
+    kind: type[torch.nn.Linear] = torch.nn.Linear,
+) -> torch.nn.Linear:
+    """A linear layer of this `kind`; with `in_channels=-1`, one that its first call makes so.
+
+    Unlike a `Projection`, it fuses within a message. Size it before then, by a call on no rows.
+    """
+    if in_channels != -1:
+        return kind(in_channels, out_channels, bias)
+    lazy = LazyLinear(out_channels, bias)
+    lazy.cls_to_become = kind  # type: ignore[assignment]
+    return lazy

@@ -8,7 +8,7 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.nn.graph.attention import Attended, AttentionLayer, with_weights
 from graphnn.nn.graph.base import Channels, Nodes, edge_features, pair
-from graphnn.nn.graph.projection import projection
+from graphnn.nn.graph.projection import LazyProjection, projection
 from graphnn.ops import messages
 
 
@@ -65,6 +65,8 @@ class TransformerConv(AttentionLayer):
         edge = self.read_edges(graph, edge_attr)
         if self.lin_edge is not None:
             edge = self.split(self.lin_edge(edge_features(graph, edge)))
+        if isinstance(self.lin_skip, LazyProjection):  # even unused, it needs a size to be saved
+            self.lin_skip(dst)
         own = self.lin_skip(dst) if self.root_weight else None
         out, weights = self.attend(
             graph, messages.DotAttention(), None if self.beta else own, return_attention_weights,

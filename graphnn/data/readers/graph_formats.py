@@ -78,7 +78,8 @@ def read_matrix(path: Path) -> Edges:
             raise ValueError(f"it has {rows:,} rows, and the limit is {MAX_MATRIX_ROWS:,}")
         if entries > len(content):
             raise ValueError(f"it is too short for its {entries:,} entries")
-        index, values, _ = convert.scipy_edges(scipy.io.mmread(BytesIO(content + b"\n")))
+        matrix = scipy.io.mmread(BytesIO(content + b"\n"), spmatrix=False)
+        index, values, _ = convert.scipy_edges(matrix)
         if not values.isfinite().all():
             raise ValueError("an entry is not a finite number")
     weights = None if kind == "pattern" else values.to(torch.get_default_dtype())

@@ -1,6 +1,7 @@
 """The tracer moves or fuses only what gives the same result as running the message as written."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -183,6 +184,26 @@ def test_values_and_gradients_at_the_ends_of_the_number_line(route, always_trace
         atol=limits.tiny / 1000,
         equal_nan=True,
     )
+
+
+CLAMPS = [
+    lambda x, low, high: x.clamp(low, high),
+    lambda x, low, high: x.clamp(min=low) + 2 * x.clamp_max(high),
+    lambda x, low, high: (x + 0 * low * high).clamp(0, 2),
+    lambda x, low, high: (x + low).clamp_min(1) + 2 * (x + high).clip(max=2.0),
+]
+
+
+@pytest.mark.parametrize("route", ["numba", "triton"], indirect=True)
+def test_the_slope_of_clamp_at_its_bounds_is_torchs(route, always_traced):
+    triples = torch.cartesian_prod(*[torch.tensor([0, 1, 2, math.nan])] * 3).T
+    graph = gnn.Graph(torch.arange(64).expand(2, -1), 64)
+    x, low, high = leaves = [numbers.clone().requires_grad_() for numbers in triples]
+    for clamp in CLAMPS:
+        fused = partial(gnn.map_edges, graph, clamp, src=x, dst=low, edge=high)
+        assert "generated" in gnn.explain(fused)[0].why
+        expected = with_gradients(partial(clamp, *leaves), leaves)
+        assert_close(with_gradients(fused, leaves), expected, equal_nan=True)
 
 
 class Gated(nn.Module):

@@ -75,6 +75,10 @@ def _smaller(a: Expr, b: Expr) -> Expr:
     return where(equal(b, b), where(a > b, b, a), b)
 
 
+def _clamp(x: Expr, low: Expr, high: Expr) -> Expr:
+    return _smaller(_larger(x, low), high)
+
+
 def _unless_beaten(g: Expr, own: Expr, other: Expr) -> Expr:
     """The gradient of one operand of a maximum. Equals share it."""
     return where(own < other, 0, where(equal(own, other), g * 0.5, g))
@@ -88,13 +92,26 @@ def _clamp_gradients(g: Expr, y: Expr, x: Expr, low: Expr, high: Expr) -> tuple[
     )
 
 
+def _sharing_clamp_gradients(g: Expr, y: Expr, x: Expr, low: Expr, high: Expr) -> tuple[Expr, ...]:
+    """As `_clamp_gradients`, but a value at one of its bounds shares the gradient with it."""
+    half, unless_crossed = where(low < high, g * 0.5, 0), where(low <= high, g, 0)
+    is_outside, is_at_a_bound = (x < low) + (x > high) > 0, equal(x, low) + equal(x, high) > 0
+    to_low, to_high = where(equal(x, low), half, 0), where(equal(x, high), half, 0)
+    return (
+        where(is_outside, 0, where(is_at_a_bound, g - half, g)),
+        where(x < low, unless_crossed, to_low),
+        where(low > high, g, where(x > high, unless_crossed, to_high)),
+    )
+
+
 COMPOSITES: dict[str, Callable[..., Expr]] = {
     "abs": lambda x: where(x > 0, x, 0 - x),  # unlike -x, that is never -0.0
     "maximum": _larger,
     "minimum": _smaller,
     "clamp_min": _larger,
     "clamp_max": _smaller,
-    "clamp": lambda x, low, high: _smaller(_larger(x, low), high),
+    "clamp": _clamp,
+    "sharing_clamp": _clamp,
     "inverse_square": lambda x: 1 / (x * x),
     "expm1": _expm1,
     "beside_peak": _beside_peak,
@@ -125,6 +142,7 @@ DERIVATIVES: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
     "clamp_min": lambda g, y, x, low: (where(x >= low, g, 0), where(x < low, g, 0)),
     "clamp_max": lambda g, y, x, high: (where(x <= high, g, 0), where(x > high, g, 0)),
     "clamp": _clamp_gradients,
+    "sharing_clamp": _sharing_clamp_gradients,
     "log": lambda g, y, x: (g / x,),
     "log1p": lambda g, y, x: (g / (x + 1),),
     "sqrt": lambda g, y, x: (g / (y * 2),),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,12 +18,19 @@ from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotFused, Slice, Term, cal
 
 MAX_TERMS = 200
 _SIDES = {SRC: program.SOURCE, DST: program.TARGET, EDGE: program.EDGE, 0: program.SHARED}
+_SHARING_TIES = {"clamp_min": "maximum", "clamp_max": "minimum", "clamp": "sharing_clamp"}
 
 
-def _clamp(x: Expr, min: Any = None, max: Any = None) -> Expr:
-    if min is None:
-        return ex.apply("clamp_max", x, max)
-    return ex.apply("clamp_min", x, min) if max is None else ex.apply("clamp", x, min, max)
+def _clamp(x: Expr, min: Any = None, max: Any = None, *, by_numbers: bool) -> Expr:
+    """The slope at a bound is torch's: 1 before 2.14, and since then 0, or 1/2 at a tensor."""
+    bounds = [bound for bound in (min, max) if bound is not None]
+    name = "clamp_max" if min is None else "clamp_min" if max is None else "clamp"
+    if torch.__version__ < "2.14":
+        return ex.apply(name, x, *bounds)
+    if not by_numbers:
+        return ex.apply(_SHARING_TIES[name], x, *bounds)
+    is_inside = (1 if min is None else x > min) * (1 if max is None else x < max)
+    return where(is_inside > 0, x, op.detach(ex.apply(name, x, *bounds)))
 
 
 def _power(x: Expr, exponent: Any) -> Expr:
@@ -81,7 +88,7 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "invert": lambda x: 1 - x,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
     "clamp clip clamp_min": _clamp,
-    "clamp_max": lambda x, max: _clamp(x, None, max),
+    "clamp_max": lambda x, max, by_numbers: _clamp(x, None, max, by_numbers=by_numbers),
     "maximum": lambda a, b: ex.apply("maximum", a, b),
     "minimum": lambda a, b: ex.apply("minimum", a, b),
     "relu": _activation(lambda x: where(x <= 0, 0, x)),
@@ -244,6 +251,8 @@ class Lowering:
             rule = _POINTWISE.get(name, where)
             if term.function is torch.Tensor.where:
                 rule = lambda x, condition, other: where(condition, x, other)  # noqa: E731
+            elif name.startswith(("clamp", "clip")):
+                rule = partial(rule, by_numbers=any(x.shape is None for x in term.operands()))
             if term.dtype != torch.bool or name not in ("add", "radd"):
                 return call(rule, term.args, term.kwargs, lambda x: self._broadcast(x, term.shape))
         raise NotFused(name)

@@ -29,8 +29,9 @@ def _clamp(x: Expr, min: Any = None, max: Any = None, *, by_numbers: bool) -> Ex
         return ex.apply(name, x, *bounds)
     if not by_numbers:
         return ex.apply(_SHARING_TIES[name], x, *bounds)
-    is_inside = (1 if min is None else x > min) * (1 if max is None else x < max)
-    return where(is_inside > 0, x, op.detach(ex.apply(name, x, *bounds)))
+    bounded = op.detach(ex.apply(name, x, *bounds))
+    unless_high = x if max is None else where(x < max, x, bounded)
+    return unless_high if min is None else where(x > min, unless_high, bounded)
 
 
 def _power(x: Expr, exponent: Any) -> Expr:

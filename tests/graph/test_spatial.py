@@ -68,6 +68,11 @@ def test_nearest_are_exact(device, dimensions, name, monkeypatch):
     check_nearest(points, 5, batch, False, device)
 
 
+def test_nearest_on_a_large_grid():
+    points = torch.cartesian_prod(torch.arange(65.0), torch.arange(65.0))[torch.randperm(65**2)]
+    check_nearest(points, 6, members([65**2]), False, "cpu")
+
+
 @ON_DEVICES
 def test_nearest_ignore_lower_precision(device):
     points, before = torch.randn(600, 64) + 100, torch.get_float32_matmul_precision()

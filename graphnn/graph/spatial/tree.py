@@ -8,6 +8,7 @@ import torch
 from numpy import ndarray
 
 _PROBES = 512
+_WORTH_A_LOOK = 4096
 _FOUND_AT_ONCE = 1 << 22
 
 
@@ -30,8 +31,17 @@ class Forest:
         """Each point's nearest [N, wanted], by distance and then id. N stands for none."""
         order = self.tree.indices  # neighbours in the tree share their paths through it
         found = numpy.empty((len(order), wanted), numpy.int64)
-        found[order] = self._nearest_to(self.points.take(order, 0), wanted, spare=1)
+        found[order] = self._nearest_to(self.points.take(order, 0), wanted, self._spare(wanted))
         return found
+
+    def _spare(self, wanted: int) -> int:
+        """One more than the ties that usually follow the last neighbour, as they do on a grid."""
+        if len(self.points) < _WORTH_A_LOOK:
+            return 1
+        probes = self.points[numpy.random.default_rng(0).integers(len(self.points), size=15)]
+        distances = self.tree.query(probes, wanted + 24)[0]
+        ties = (distances[:, wanted:] == distances[:, wanted - 1 : wanted]).sum(1)
+        return int(numpy.median(ties)) + 1
 
     def _nearest_to(self, places: ndarray, wanted: int, spare: int) -> ndarray:
         """The tree breaks ties as it likes, so `spare` more are fetched to see where they end."""

@@ -1,6 +1,5 @@
 """Normalisation of node features."""
 
-import inspect
 from copy import deepcopy
 from typing import Any
 
@@ -12,6 +11,7 @@ from graphnn.graph import Graph
 from graphnn.nn.classic.activations import plain_name
 from graphnn.ops.members.membership import Members, membership
 from graphnn.ops.members.norm import graph_norm
+from graphnn.runtime.signatures import signature
 
 Norm = str | Module | None
 
@@ -80,7 +80,7 @@ def new_norm(norm: Norm, channels: int, options: dict[str, Any] | None = None) -
 
 def takes_batch(norm: Module) -> bool:
     """Whether `norm` works graph by graph."""
-    return "batch" in inspect.signature(norm.forward).parameters
+    return "batch" in signature(norm.forward).parameters
 
 
 def normalized(norm: Module, x: Tensor, batch: Members, batch_size: int | None = None) -> Tensor:

@@ -17,6 +17,7 @@ from graphnn.data.schema.description import Schema
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.split_columns import MASKS
 from graphnn.models.scaling import Scaling
+from graphnn.models.stacks import Stack, _TwoLayers
 from graphnn.nn.graph.norms import BatchNorm
 
 State = dict[str, Any]
@@ -78,6 +79,8 @@ ADDED_ATTRIBUTES: dict[type, Callable[[State], State]] = {
     GraphSet: lambda state: {"source": Source(), "originals": [], **dict.fromkeys(MASKS)},
     LinkLoader: lambda state: {"_listed": None},
     Scaling: lambda state: {"has_outliers": False},
+    Stack: lambda state: {"jk_mode": None, "act_first": False, "norm_with_batch": False},
+    _TwoLayers: lambda state: {"act_first": False},
     Task: lambda state: {
         "schema": state.get("schema") or _schema_of_names(state),
         "fingerprints": [],

@@ -45,9 +45,6 @@ class Stack(Layered):
     Shapes: x [N, in_channels], dense or sparse -> [N, out_channels].
     """
 
-    jk_mode: str | None = None
-    act_first = norm_with_batch = False
-
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -226,8 +223,6 @@ class GIN(Stack):
 
 
 class _TwoLayers(torch.nn.Module):
-    act_first = False
-
     def __init__(
         self,
         widths: tuple[int, ...],

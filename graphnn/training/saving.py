@@ -91,7 +91,7 @@ def _settings(model: Module) -> Iterator[Any]:
     """Each part's class, and the numbers and text that it holds."""
     for part in model.modules():
         yield getattr(part, "cls_to_become", None) or type(part)
-        for name, value in vars(part).items():
+        for name, value in sorted(vars(part).items()):
             if isinstance(value, str | int | float) and name not in _UNSET and name[0] != "_":
                 yield name, value
 

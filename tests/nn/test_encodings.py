@@ -23,7 +23,7 @@ def mixed(*sizes):
 def test_random_walks_equal_powers_of_the_matrix(monkeypatch):
     monkeypatch.setattr(random_walks, "_WALKS", 5)
     ring = gnn.Graph([list(range(5)), [1, 2, 3, 4, 0]])
-    path = gnn.Graph.from_networkx(networkx.path_graph(12))
+    path = gnn.Graph.from_networkx(networkx.path_graph(12)).to(ring.device)
     big = gnn.batch([mixed(0, 12, 1, 0, 4), ring, path, gnn.Graph([], 2)])
     weight = torch.rand(big.num_edges).double().mul(3).floor()
     for given, used in (weight, weight), (None, torch.ones_like(weight)):

@@ -87,7 +87,7 @@ def _returns(rows: Any, places: ndarray, columns: ndarray, like: Tensor) -> Tens
 
     width = int(columns.max()) + 1
     homes = torch.from_numpy(numpy.arange(len(columns)) * width + columns).to(device)
-    walks = like.new_zeros(rows.shape[0], width).put_(homes, like.new_ones(len(columns)))
+    walks = like.new_zeros(rows.shape[0] * width).index_fill_(0, homes, 1).view(-1, width)
     found = []
     for _ in range(like.shape[1]):
         walks = propagate(graph, messages.weighted, src=walks, edge=chance)

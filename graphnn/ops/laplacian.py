@@ -20,17 +20,20 @@ def scaled_laplacian(
     lambda_max: Tensor | float | None,
     batch: Members,
     like: Tensor,
-) -> Tensor:
-    """The entry of 2 L / lambda_max - I for each edge of `graph.with_self_loops()`.
+) -> tuple[Graph, Tensor]:
+    """`graph.with_self_loops()`, and the entry of 2 L / lambda_max - I for each of its edges.
 
     `like` has a row for each node. The graph may keep the result: do not write to it.
     """
     weight, dtype = edge_weights(graph, edge_weight, like.dtype), accumulator(like.dtype)
+    plain = graph.without_self_loops()
+    looped = plain.with_self_loops(keep_existing=True)
+    if weight is not None:
+        weight = weight.index_select(0, graph.loops()[0])
+        torch._check(weight.shape[0] == plain.num_edges)  # a tracer cannot see that
 
     def build() -> Tensor:
-        plain = graph.without_self_loops()
-        kept = None if weight is None else weight.index_select(0, graph.loops()[0])
-        between, own = _laplacian(plain, kept, normalization, dtype)
+        between, own = _laplacian(plain, weight, normalization, dtype)
         if lambda_max is None and weight is None and normalization:  # so lambda_max is 2
             return torch.cat([between, own - 1])
         if lambda_max is None:
@@ -42,8 +45,8 @@ def scaled_laplacian(
         return torch.cat([between * scale.index_select(0, sources), own * scale - 1])
 
     if weight is None and lambda_max is None:
-        return graph.derive(("scaled laplacian", normalization, dtype), build)
-    return build()
+        return looped, graph.derive(("scaled laplacian", normalization, dtype), build)
+    return looped, build()
 
 
 def _laplacian(

@@ -128,11 +128,13 @@ def test_takes_sparse_features_and_half_precision(name):
 
 
 @pytest.mark.parametrize("name", ["graph", "light", "cheb"])
-def test_compiles_whole(name):
+def test_compiles_whole_and_exports(name):
     layer, x, edges = twins(name)[0], leaf(NODES, 3), random_edges(NODES, NODES, EDGES)
     compiled, w = torch.compile(layer, fullgraph=True, backend="aot_eager"), weights()
     for more in [], [w]:
         assert_same(*(lambda f=f, m=more: f(x, edges, *m) for f in (compiled, layer)), [x, w])
+        program = torch.export.export(layer, (x, edges, *more)).module()
+        assert_close(program(x, edges.flip(0), *more), layer(x, edges.flip(0), *more))
 
 
 @pytest.mark.parametrize("options", [{"K": 0}, {"normalization": "row"}, {"aggr": "max"}], ids=str)

@@ -78,11 +78,13 @@ class ChebConv(GraphLayer):
     def _step(
         self, graph: Graph, weight: Tensor | None, lambda_max: Any, batch: Members, like: Tensor
     ) -> Step:
-        given = graph.reversed() if self.flow == "target_to_source" else graph
-        entries = scaled_laplacian(
+        is_reversed = self.flow == "target_to_source"  # but L is that of the edges as given
+        given = graph.reversed() if is_reversed else graph
+        looped, entries = scaled_laplacian(
             given, weight, self.normalization, lambda_max, batch, nodes_first(like)
         )
-        send, looped = self.sender(graph, renews_loops=True), graph.with_self_loops()
+        looped = looped.reversed() if is_reversed else looped
+        send = self.sender(graph, renews_loops=True)
 
         def step(factor: int, h: Tensor, plus: Tensor | None) -> Tensor:
             own = None if plus is None else nodes_first(plus)

@@ -97,6 +97,16 @@ def test_a_mask_of_ones_and_zeros_removes_edges():
         assert_close(call(layer, edges), expected)
 
 
+@pytest.mark.parametrize("name", ["GraphNetwork", "MPNN"])
+def test_a_molecule_model_takes_a_mask(name):
+    model = getattr(gnn.models, name)(3, 4, edge_dim=2).double().eval()
+    edges, x, z = random_edges(NODES, NODES, 50), leaf(NODES, 3), leaf(50, 2)
+    is_kept = torch.rand(50) < 0.5
+    expected = model(x, edges[:, is_kept], z[is_kept])
+    set_masks(model, is_kept.double(), edges, apply_sigmoid=False)
+    assert_close(model(x, edges, z), expected)
+
+
 def test_loops_keep_their_factors_if_every_node_has_one():
     ours, theirs = twins(LAYERS["gcn"][0])
     edges, x, mask = torch.tensor([[0, 1, 0, 1], [1, 0, 0, 1]]), leaf(2, 3), leaf(4)

@@ -18,6 +18,10 @@ _DENSE_NODES = 300  # up to this size, a component's whole matrix is the faster 
 _DENSE_NUMBERS = 1 << 22  # in the matrices that are solved together
 _THIN = 8  # times sqrt(nodes): a narrower band, or fewer cycles, factorise with little fill
 _SHIFT = 1e-9  # which makes the Laplacian invertible
+_TOLERANCE = 1e-8
+_ROUGH_TOLERANCE = 1e-4  # on a vector; the error of its eigenvalue is about the square
+
+Operator = Callable[[ndarray], ndarray]
 
 
 @uncompiled
@@ -103,7 +107,7 @@ def _solved(blocks: Any, size: int, count: int) -> tuple[ndarray, ndarray]:
     return values[:, :count].numpy(), columns[:, :, :count].numpy()
 
 
-def _filter(matrix: Any) -> Callable[[ndarray], ndarray]:
+def _filter(matrix: Any) -> Operator:
     """A positive operator whose leading eigenvectors are the lowest of I - matrix."""
     from scipy.sparse import eye_array
     from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -121,25 +125,38 @@ def _filter(matrix: Any) -> Callable[[ndarray], ndarray]:
     return splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options).solve
 
 
-def _leading(operator: Callable[[ndarray], ndarray], size: int, count: int) -> ndarray:
+def _leading(operator: Operator, size: int, count: int) -> ndarray:
     """Its `count` leading eigenvectors. Lanczos may miss repeated ones, so it looks again."""
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
-    values, known = numpy.empty(0), numpy.empty((size, 0))
     generator = numpy.random.default_rng(0)
-
-    def beside_known(vector: ndarray) -> ndarray:
-        return vector - known @ (known.T @ vector)
-
-    rest = LinearOperator(
-        (size, size), lambda v: beside_known(operator(beside_known(v))), dtype=float
-    )
+    values, known = _lanczos(operator, count, generator.normal(size=size), _TOLERANCE)
     while True:
-        wanted, start = 1 if len(values) else count, generator.normal(size=size)
-        room = min(size, max(2 * wanted + 1, 40))
-        found, vectors = eigsh(rest, wanted, which="LA", v0=start, ncv=room, tol=1e-10)
-        if len(values) and found[0] <= values[-1] * (1 + 1e-8):
+        rest = _without(operator, known)
+        estimate, start = _lanczos(rest, 1, generator.normal(size=size), _ROUGH_TOLERANCE)
+        if estimate[0] <= values[-1] * (1 + _TOLERANCE):
             return known
-        values, known = numpy.concatenate([values, found]), numpy.hstack([known, vectors])
+        found, vector = _lanczos(rest, 1, start[:, 0], _TOLERANCE)
+        values, known = numpy.concatenate([values, found]), numpy.hstack([known, vector])
         best = numpy.argsort(-values, kind="stable")[:count]
         values, known = values[best], known[:, best]
+
+
+def _lanczos(
+    operator: Operator, count: int, start: ndarray, tolerance: float
+) -> tuple[ndarray, ndarray]:
+    """Leading eigenvalues, largest first, and their vectors."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    size = len(start)
+    wrapped, room = LinearOperator((size, size), operator, dtype=float), min(size, 2 * count + 16)
+    values, vectors = eigsh(wrapped, count, which="LA", v0=start, ncv=room, tol=tolerance)
+    order = numpy.argsort(-values)
+    return values[order], vectors[:, order]
+
+
+def _without(operator: Operator, known: ndarray) -> Operator:
+    """`operator`, with the eigenvalues of the `known` vectors at 0."""
+
+    def beside(vector: ndarray) -> ndarray:
+        return vector - known @ (vector @ known)
+
+    return lambda vector: beside(operator(beside(vector)))

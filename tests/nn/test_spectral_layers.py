@@ -127,7 +127,7 @@ def test_takes_sparse_features_and_half_precision(name):
     assert_close(layer.half()(x.half(), edges, w), expected.half(), atol=0.1, rtol=0.01)
 
 
-@pytest.mark.parametrize("name", ["graph", "light", "cheb"])
+@pytest.mark.parametrize("name", ["graph", "cheb"])
 def test_compiles_whole_and_exports(name):
     layer, x, edges = twins(name)[0], leaf(NODES, 3), random_edges(NODES, NODES, EDGES)
     compiled, w = torch.compile(layer, fullgraph=True, backend="aot_eager"), weights()

@@ -88,14 +88,16 @@ def replaced(value: Any, replace: Callable[[Term], Any]) -> Any:
 
 
 def call(function: Any, args: Any, kwargs: Any, value_of: Callable[[Term], Any]) -> Any:
-    def real(value: Any) -> Any:
-        if type(value) is Term:
-            return value_of(value)
-        if type(value) is Slice:
-            return slice(*value)
-        return tuple(map(real, value)) if type(value) is tuple else value
+    options = {key: _real(value, value_of) for key, value in kwargs}
+    return function(*[_real(value, value_of) for value in args], **options)
 
-    return function(*map(real, args), **{key: real(value) for key, value in kwargs})
+
+def _real(value: Any, value_of: Callable[[Term], Any]) -> Any:
+    if type(value) is Term:
+        return value_of(value)
+    if type(value) is Slice:
+        return slice(*value)
+    return tuple([_real(item, value_of) for item in value]) if type(value) is tuple else value
 
 
 def evaluate(term: Term, inputs: Any, known: dict[Term, Any]) -> Any:

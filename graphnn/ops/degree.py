@@ -15,7 +15,7 @@ from graphnn.runtime.modes import is_tracing, needs_plain_torch
 
 
 def degree_power(graph: Graph, power: float, dtype: torch.dtype) -> Tensor:
-    """in_degree ** power for a negative power, or 0 where the degree is 0.
+    """in_degree ** power for a power other than 0, or 0 where the degree is 0.
 
     Shape [num_dst], in a type wide enough to sum `dtype`.
     The graph keeps the result: do not write to it.

@@ -1,6 +1,7 @@
 """A network that gives each edge a matrix. Where it can, it runs once per distinct edge vector."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,9 +23,15 @@ def edge_network(
     """The message x_j @ network(z_e), with matrices of this `shape`, and its `edge` operand."""
     found = _distinct_rows(z) if _is_worth_searching(z) and _is_rowwise(network) else None
     if found is None:
-        return messages.edge_matrix, _as_matrices(network(z), shape)
+        return partial(_by_network, network, shape), z
     rows, kinds = found
     return messages.Relational(_as_matrices(network(rows), shape)), kinds
+
+
+def _by_network(
+    network: Callable[[Tensor], Tensor], shape: tuple[int, int], src: Tensor, dst: Any, edge: Tensor
+) -> Tensor:
+    return messages.edge_matrix(src, dst, _as_matrices(network(edge), shape))
 
 
 def rowwise[T: type](module_class: T) -> T:

@@ -21,7 +21,8 @@ def network(*widths):
 
 CASES = {  # the class, its arguments, the shapes of its edge data, and how its message runs
     "edge": ("EdgeConv", lambda: [network(8, 4)], {}, [], FUSED),
-    "deep edge": ("EdgeConv", lambda: [network(8, 5, 3), "mean"], {}, [], "chunks"),
+    "deep edge": ("EdgeConv", lambda: [network(8, 5, 3), "max"], {}, [], "chunks"),
+    "deep mean": ("EdgeConv", lambda: [network(8, 5, 3), "mean"], {}, [], FUSED),
     "gated": ("ResGatedGraphConv", lambda: [4, 4], {}, [], FUSED),
     "gated edges": ("ResGatedGraphConv", lambda: [4, 4], {"edge_dim": 2}, [(2,)], FUSED),
     "crystal": ("CGConv", lambda: [4, 2], {"batch_norm": True}, [(2,)], FUSED),

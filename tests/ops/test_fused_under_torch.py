@@ -46,8 +46,11 @@ class Layer(nn.Module):
     def by_channel(self, s, d, e):
         return (s - d) * e, s
 
-    def two_layers(self, s, d, e):
+    def linear_end(self, s, d, e):
         return self.second(self.first(torch.cat([s, d, e], -1)).relu())
+
+    def two_layers(self, s, d, e):
+        return self.linear_end(s, d, e).tanh()
 
     def mixes(self, s, d, e):
         return (s * d).softmax(0)
@@ -79,6 +82,7 @@ class Layer(nn.Module):
 
 
 FUSED = [
+    ("linear_end", "mean"),
     ("gated", "mean"),
     ("gated", ["max", "std"]),
     ("attention", "softmax"),

@@ -251,7 +251,7 @@ def test_memory_is_bounded_in_training(is_fused, monkeypatch):
         gnn.Graph(torch.randint(200, (2, 40_000)), 200),
         torch.randn(200, 32).requires_grad_(),
     )
-    last, saved = nn.Identity() if is_fused else nn.Linear(32, 32), []
+    last, saved = nn.Identity() if is_fused else nn.Sequential(nn.Linear(32, 32), nn.Tanh()), []
 
     def run():
         return gnn.propagate(graph, lambda s, d, e: last((s - d).relu()), src=x, dst=x)

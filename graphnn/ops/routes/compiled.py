@@ -19,7 +19,7 @@ from graphnn.ops.routes import built_in as built_in_route
 from graphnn.ops.routes import edgewise, traced
 from graphnn.ops.routes.call import Call
 from graphnn.ops.sites.layouts import each
-from graphnn.ops.tracing import compiled_chunks, launching, replaying
+from graphnn.ops.tracing import replaying
 from graphnn.ops.tracing.terms import RANDOM, terms_in
 from graphnn.ops.tracing.tracer import as_constant
 from graphnn.runtime.modes import is_transforming
@@ -89,10 +89,7 @@ def _replaced(call: Call, listed: Graph) -> Any:
     if not isinstance(out := traced.by_kernel(call), str):
         return out
     call.graph = listed
-    if not traced.is_too_large(call, found, plan.width):
-        return traced.per_node(call)
-    values = launching.hoisted_values(listed, plan, found.inputs)
-    return call.with_plus(compiled_chunks.in_chunks(traced.job_of(listed, plan), listed, values))
+    return traced.per_node(call) if isinstance(out := traced.in_chunks(call), str) else out
 
 
 def _as_constants(thing: Any) -> Any:

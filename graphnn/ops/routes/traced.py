@@ -1,23 +1,29 @@
 """The routes of a user's message, which is traced at every call."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
+
 from graphnn.graph import Graph
+from graphnn.kernels.devices import FLOATS
 from graphnn.ops.reductions.several import Keep
 from graphnn.ops.routes import limits
+from graphnn.ops.routes.backend import Report, observer
 from graphnn.ops.routes.call import Call, Runner, Situation
 from graphnn.ops.routes.edgewise import Edgewise
-from graphnn.ops.tracing import chunks, launching, refusals
-from graphnn.ops.tracing.plans import Plan, plan_of
+from graphnn.ops.tracing import chunks, compiled_chunks, launching, refusals, tails
+from graphnn.ops.tracing.plans import Plan, best_plan
 from graphnn.ops.tracing.terms import (
     NotTraced,
+    Term,
     evaluate,
     replaced,
 )
 from graphnn.ops.tracing.tracer import KEEPS_A_VALUE, Spread, Trace
-from graphnn.runtime.modes import is_plain_eager, setting
+from graphnn.runtime.modes import is_plain_eager, is_tracing, is_transforming, setting
 
 _TOO_WIDE = "its edge features grow too wide to store"
 
@@ -45,8 +51,18 @@ def _needing_trace(route: Callable[[Call, Traced], Any]) -> Runner:
     """The routes of one call share its trace, and all decline if there is none."""
 
     def run(call: Call) -> Any:
-        call.traced = call.traced or _traced(call)
-        return call.traced if isinstance(call.traced, str) else route(call, call.traced)
+        traced = call.traced = call.traced or _traced(call)
+        if isinstance(traced, str):
+            return traced
+        if not traced.plan.tail:
+            return route(call, traced)
+        plus, call.plus = call.plus, None
+        out = route(call, traced)
+        call.plus = plus
+        if isinstance(out, str):
+            return out
+        out = tails.finish(traced.plan.tail, out, traced.inputs, call.graph, call.reduction)
+        return call.with_plus(out)
 
     return run
 
@@ -66,8 +82,10 @@ def in_chunks(call: Call, traced: Traced) -> Any:
     if not is_too_large(call, traced, plan.width):
         return "a row for each edge is small enough, or must be stored"
     job, why = job_of(graph, plan), plan.obstacle or _TOO_WIDE
-    call.tell(f"it runs in {len(job.chunks(graph))} chunks, with recomputation, because {why}")
     values = launching.hoisted_values(graph, plan, traced.inputs)
+    if is_tracing():
+        return call.with_plus(compiled_chunks.in_chunks(job, graph, values))
+    call.tell(f"it runs in {len(job.chunks(graph))} chunks, with recomputation, because {why}")
     return call.with_plus(chunks.in_chunks(job, graph, values))
 
 
@@ -79,18 +97,40 @@ def per_node(call: Call, traced: Traced) -> Any:
     return call.with_plus(_on_edges(plan, call.graph, values))
 
 
+def run_plan(call: Call, plan: Plan, inputs: list[Any]) -> Any:
+    """The result for a message that the caller has traced, by the first route that takes it."""
+    may_chunk = not (is_transforming() or torch.compiler.is_exporting())
+    call.traced = Traced(plan, inputs, call.graph.num_given_edges() if may_chunk else 0)
+    if (observe := observer()) is not None:
+        call.report = Report(call.graph, call.message, call.reduction.name, "sparse")
+    for route in (by_kernel, in_chunks, per_node):
+        if type(out := route(call)) is not str:
+            break
+    if observe is not None and call.report is not None:
+        observe(call.report)
+    return out
+
+
 def job_of(graph: Graph, plan: Plan) -> chunks.Job:
     sides = tuple(term.side for term in plan.hoisted)
     size = limits.CHUNK_NUMBERS[graph.device.type] // max(plan.width, 1)
-    return chunks.Job(partial(_on_edges, plan), sides, size, setting(graph.device)[1])
+    keeps_edges = type(plan.reduction) is Keep
+    return chunks.Job(partial(_on_edges, plan), sides, size, setting(graph.device)[1], keeps_edges)
 
 
 def is_too_large(call: Call, traced: Traced, width: int) -> bool:
     """Whether a value of this width on every edge is more than should be stored."""
-    if not width or type(call.reduction) is Keep:
+    if not width or (type(call.reduction) is Keep and not _keeps_less(traced.plan, width)):
         return False
     most = limits.STORED_CHUNKS * limits.CHUNK_NUMBERS[call.graph.device.type]
     return bool(traced.edges_to_chunk * width > most)
+
+
+def _keeps_less(plan: Plan, width: int) -> bool:
+    """Whether the rows that `map_edges` must store anyway are far narrower than this."""
+    result = plan.result
+    is_one_tensor = type(result) is Term and result.dtype in FLOATS and not is_tracing()
+    return is_one_tensor and 2 * math.prod(result.shape) < width
 
 
 def _on_edges(plan: Plan, graph: Graph, values: Sequence[Any]) -> Any:
@@ -125,7 +165,7 @@ def planned(call: Call, num_edges: Any, spread: Spread | None = None) -> Traced 
             raise
         return f"tracing it raised {type(error).__name__}: {error}"  # as written, it may again
     call.messages = trace.messages
-    plan = trace.obstacle or plan_of(trace.result, call.reduction)
+    plan = trace.obstacle or best_plan(trace.result, call.reduction)
     if isinstance(plan, str):
         return plan
     return Traced(plan, trace.inputs, num_edges if is_plain_eager() else 0)

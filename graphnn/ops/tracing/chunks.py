@@ -27,6 +27,7 @@ class Job(NamedTuple):
     sides: tuple[int, ...]  # of the values
     size: int
     autocast: torch.dtype | None
+    keeps_edges: bool  # whether the result has a row for each edge, and not for each target
 
     def chunks(self, graph: Graph) -> list[Chunk]:
         """Runs of targets with all their edges. One target may have more than `size`."""
@@ -34,18 +35,22 @@ class Job(NamedTuple):
         return graph.derive(("chunks", size), lambda: _cut(graph, size))
 
     def forward(self, graph: Graph, values: Sequence[Any]) -> Tensor:
+        chunks = self.chunks(graph)
         with casting(graph.device, self.autocast):
-            outs = [
-                self.run(chunk.graph, self._rows(chunk, values)) for chunk in self.chunks(graph)
-            ]
-        return torch.cat(outs)
+            out = torch.cat([self.run(chunk.graph, self._rows(chunk, values)) for chunk in chunks])
+        if not self.keeps_edges:
+            return out
+        return torch.empty_like(out).index_copy_(0, graph.csr().edge.long(), out)
 
     def gradients(
         self, graph: Graph, values: Sequence[Any], grad: Tensor, needed: list[int]
     ) -> list[Tensor]:
         """Those of the values at the `needed` positions."""
         chunks, is_recorded = self.chunks(graph), torch.is_grad_enabled()
-        parts = grad.split([chunk.graph.num_dst for chunk in chunks])
+        if self.keeps_edges:
+            parts = [grad.index_select(0, chunk.ids[EDGE]) for chunk in chunks]
+        else:
+            parts = [*grad.split([chunk.graph.num_dst for chunk in chunks])]
         totals: dict[int, Tensor] = {}
         for chunk, part in zip(chunks, parts, strict=True):
             rows = self._rows(chunk, values)

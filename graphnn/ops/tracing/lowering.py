@@ -13,7 +13,8 @@ from graphnn.kernels.program import operations as op
 from graphnn.kernels.program import program
 from graphnn.kernels.program.expression import Expr, Shape, where
 from graphnn.kernels.program.program import Input
-from graphnn.ops.tracing.splitting import is_one_sided, retyped
+from graphnn.ops.tracing.joins import is_one_sided
+from graphnn.ops.tracing.splitting import retyped
 from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotFused, Slice, Term, call, parts_of
 
 MAX_TERMS = 200
@@ -150,7 +151,7 @@ def _holds(wide: torch.dtype, other: torch.dtype) -> bool:
     return torch.promote_types(wide, other) == wide
 
 
-def _only_relabels(term: Term, may_narrow: bool) -> bool:
+def only_relabels(term: Term, may_narrow: bool) -> bool:
     """Whether `term` has the numbers of its first argument, in the same order."""
     first = term.args[0] if term.args else None
     if type(first) is not Term or type(first.dtype) is tuple or first.shape is None:
@@ -186,7 +187,7 @@ class Lowering:
     def read(self, term: Term, flat: bool = False) -> Expr:
         """If `flat`, it is a result: it may have any shape, and is rounded when it is stored."""
         stored = term.dtype
-        while flat and _only_relabels(term, may_narrow=_holds(term.dtype, stored)):
+        while flat and only_relabels(term, may_narrow=_holds(term.dtype, stored)):
             term = term.args[0]
         if not is_one_sided(term):
             return self._inside(term)
@@ -211,7 +212,7 @@ class Lowering:
 
     def _leaf(self, term: Term, shape: Shape | None) -> Expr:
         is_expanded = shape != term.shape
-        while not is_expanded and _only_relabels(term, may_narrow=False):
+        while not is_expanded and only_relabels(term, may_narrow=False):
             term = term.args[0]
         return self._input(term, shape, is_expanded)
 
@@ -244,7 +245,7 @@ class Lowering:
 
     def _lower(self, term: Term) -> Expr:
         name, first = term.name, term.args[0] if term.args else None
-        if _only_relabels(term, may_narrow=False):
+        if only_relabels(term, may_narrow=False):
             return self._reshaped(self.read(term.args[0]), term)
         elif name in _REDUCTIONS and len(term.operands()) == 1 and type(first) is Term:
             return self._reduce(term, first)

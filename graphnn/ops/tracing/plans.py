@@ -14,7 +14,9 @@ from graphnn.kernels.program import program as programs
 from graphnn.kernels.program.program import Input, Output, Program
 from graphnn.ops.reductions.base import Draft, Reduction
 from graphnn.ops.tracing.lowering import Leaf, Lowering
+from graphnn.ops.tracing.matrices import without_edge_matrices
 from graphnn.ops.tracing.splitting import with_split_layers
+from graphnn.ops.tracing.tails import saves_a_product, tail_of
 from graphnn.ops.tracing.terms import (
     DST,
     EDGE,
@@ -54,6 +56,28 @@ class Plan(NamedTuple):
     node_work: NodeWork
     width: int  # of the widest value on an edge
     edge_growth: int  # the numbers per edge that the kernel would need stored first
+    tail: tuple[Term, ...] = ()  # the message's last steps, which follow the reduction of `result`
+
+
+@lru_cache(maxsize=1 << 12)
+def best_plan(result: Any, reduction: Reduction) -> Plan | str:
+    """`plan_of`, with a tail if that leaves a kernel for the rest, or fewer products."""
+    with suppress(NotTraced):
+        result = replaced(result, without_edge_matrices)
+    best = plan_of(result, reduction)
+    if isinstance(best, str) or best.kernel is not None or not reduction.is_linear:
+        return best
+    steps = tail_of(result)
+    for count in range(1, len(steps) + 1):
+        tail = steps[:count]
+        plan = plan_of(tail[-1].args[0], reduction)
+        if isinstance(plan, str):
+            break
+        if plan.kernel is not None:
+            return plan._replace(tail=(*tail,))
+        if saves_a_product(tail):
+            best = plan._replace(tail=(*tail,))
+    return best
 
 
 @lru_cache(maxsize=1 << 12)
@@ -64,17 +88,23 @@ def plan_of(result: Any, reduction: Reduction) -> Plan | str:
         _check(result, reduction)
     except (TypeError, ValueError) as error:
         return str(error)
-    with suppress(NotTraced):
-        result = replaced(result, with_split_layers)
+    try:
+        kernel, obstacle = _kernel(_split(result, for_kernel=True), reduction), ""
+    except NotFused as error:
+        kernel, obstacle = None, f"{error} has no kernel"
+    result = _split(result, for_kernel=False)
     parts = parts_of(result, _leaves_the_edges)
     hoisted = [term for term in parts if _leaves_the_edges(term)]
     width = max(math.prod(term.shape) for term in _with_rows(parts))
-    try:
-        kernel, obstacle = _kernel(result, reduction), ""
-    except NotFused as error:
-        kernel, obstacle = None, f"{error} has no kernel"
     growth = 0 if kernel is None else _edge_growth(kernel.leaves)
     return Plan(result, reduction, kernel, obstacle, hoisted, _node_work(hoisted), width, growth)
+
+
+def _split(result: Any, for_kernel: bool) -> Any:
+    try:
+        return replaced(result, lambda term: with_split_layers(term, for_kernel))
+    except NotTraced:
+        return result
 
 
 def _check(result: Any, reduction: Reduction) -> None:

@@ -1,6 +1,7 @@
 """Makes the term for a torch call that treats each edge on its own, and finds its shape."""
 
 import operator
+from collections.abc import Callable
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -8,7 +9,16 @@ import torch
 from torch import Tensor
 
 from graphnn.ops.tracing.independence import require_independence
-from graphnn.ops.tracing.terms import RANDOM, NotTraced, Term, call, name_of, plain_torch, terms_in
+from graphnn.ops.tracing.terms import (
+    RANDOM,
+    NotTraced,
+    Term,
+    call,
+    name_of,
+    plain_torch,
+    replaced,
+    terms_in,
+)
 
 ROW_COUNTS = (1, 7)  # two, so that an axis of fixed length cannot pass for that of the edges
 DROPOUTS = ("dropout", "alpha_dropout")
@@ -45,6 +55,18 @@ def _term_of(function: Any, kwargs: tuple[Any, ...], *args: Any) -> Term:
 def item_of(several: Term, at: int) -> Term:
     shape, dtype = several.shape[at], several.dtype[at]
     return Term(several.side, shape, dtype, -1, operator.getitem, (several, at))
+
+
+def with_operands(term: Term, replace: Callable[[Term], Term]) -> Term:
+    """The same call, on what `replace` makes of each of its operands."""
+    args, kwargs = replaced((term.args, term.kwargs), replace)
+    if (args, kwargs) == (term.args, term.kwargs):
+        return term
+    if term.function is operator.getitem:
+        return item_of(*args)
+    if term.name.startswith("graphnn."):  # put there by a rewriting, which knew its layout
+        return Term(term.side, term.shape, term.dtype, -1, term.function, args, kwargs)
+    return term_of(term.function, args, kwargs)
 
 
 @lru_cache(maxsize=1 << 16)

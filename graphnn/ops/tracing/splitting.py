@@ -1,6 +1,5 @@
 """Splits a linear layer over a concatenation into a part for each side, to leave the edges."""
 
-import operator
 from functools import lru_cache
 from typing import Any
 
@@ -8,33 +7,39 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from graphnn.ops.tracing.rowwise import item_of, term_of
-from graphnn.ops.tracing.terms import DST, EDGE, SRC, Term, replaced
+from graphnn.ops.tracing.joins import is_one_sided, joined_parts, with_join_moved
+from graphnn.ops.tracing.rowwise import term_of, with_operands
+from graphnn.ops.tracing.terms import DST, EDGE, SRC, Term
 
 MAX_COLUMNS = 4  # of edge features that a kernel multiplies out itself
 
 
-def is_one_sided(term: Term) -> bool:
-    """Whether `term` can be computed without gathering anything."""
-    return term.side in (0, SRC, DST, EDGE)
-
-
 @lru_cache(maxsize=1 << 12)
-def with_split_layers(term: Term) -> Term:
-    """W cat([a, b]) + c becomes (W_a a + c) + W_b b."""
+def with_split_layers(term: Term, for_kernel: bool) -> Term:
+    """W cat([a, b]) + c becomes (W_a a + c) + W_b b.
+
+    A kernel has no matrix product, so `for_kernel` writes the narrow ones as products and sums.
+    """
     if is_one_sided(term):
         return term
-    args, kwargs = replaced((term.args, term.kwargs), with_split_layers)
-    if term.function is linear and not kwargs and not any(x.side for x in args[1:] if x):
-        if len(args[1].shape) == 2:
-            return _in_type(_split(*args), term.dtype)
-    if (args, kwargs) == (term.args, term.kwargs):
+    term = with_join_moved(with_operands(term, lambda x: with_split_layers(x, for_kernel)))
+    if term.kwargs or term.name not in ("linear", "matmul") or not term.args[0].side:
         return term
-    return (
-        item_of(*args)
-        if term.function is operator.getitem
-        else term_of(term.function, args, kwargs)
-    )
+    x, weight, *bias = term.args
+    if weight.side or any(each.side for each in bias if each):
+        return term
+    if len(weight.shape) == 1:
+        is_dot = for_kernel and not any(bias)
+        return _in_type(_dot(x, weight, keepdim=False), term.dtype) if is_dot else term
+    if len(weight.shape) > 2:
+        return term
+    if term.name == "matmul":
+        weight = term_of(torch.t, (weight,))
+    return _in_type(_split(for_kernel, x, weight, *bias), term.dtype)
+
+
+def _dot(x: Term, vector: Term, keepdim: bool) -> Term:
+    return term_of(torch.sum, (term_of(torch.mul, (x, vector)), -1, keepdim))
 
 
 def retyped(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -47,16 +52,8 @@ def _in_type(x: Term, dtype: torch.dtype) -> Term:
     return x if x.dtype == dtype else Term(x.side, x.shape, dtype, -1, retyped, (x, dtype))
 
 
-def _parts(x: Term) -> tuple[Term, ...]:
-    if x.name in ("cat", "concat", "concatenate"):
-        dim = [*x.args[1:], *dict(x.kwargs).values(), 0][0]
-        if dim in (-1, len(x.shape)) and all(part.dtype == x.dtype for part in x.args[0]):
-            return x.args[0]
-    return (x,)
-
-
-def _split(x: Term, weight: Term, bias: Term | None = None) -> Term:
-    parts, start = _parts(x), 0
+def _split(for_kernel: bool, x: Term, weight: Term, bias: Term | None = None) -> Term:
+    parts, start = joined_parts(x), 0
     weights: dict[Term, Term] = {}
 
     def add(part: Term, columns: Term) -> None:
@@ -75,11 +72,11 @@ def _split(x: Term, weight: Term, bias: Term | None = None) -> Term:
             add(part, columns)
     total: Any = None
     for part in sorted(weights, key=lambda part: (not is_one_sided(part), part.side)):
-        if part.shape[-1] <= (MAX_COLUMNS if part.side == EDGE else 1) and part.side not in (
-            SRC,
-            DST,
-        ):
+        may_expand = for_kernel and part.side not in (SRC, DST)
+        if may_expand and part.shape[-1] <= (MAX_COLUMNS if part.side == EDGE else 1):
             terms = [_times_column(part, weights[part], at) for at in range(part.shape[-1])]
+        elif may_expand and weight.shape[0] == 1 and not is_one_sided(part):
+            terms = [_dot(part, term_of(Tensor.select, (weights[part], 0, 0)), keepdim=True)]
         else:
             terms, bias = [term_of(linear, (part, weights[part], bias))], None
         for term in terms:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
 
 import torch
@@ -11,7 +12,8 @@ from graphnn.graph import Graph
 from graphnn.kernels.program import expression as ex
 from graphnn.kernels.program.expression import NO_EDGE, Expr, equal, where
 from graphnn.kernels.program.program import Variable
-from graphnn.ops.reductions.base import NAMED, Draft, Reduction, Result, Steps
+from graphnn.ops.reductions.base import NAMED, Draft, Reduction, Result, Steps, align
+from graphnn.ops.tracing.terms import plain_torch
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,48 @@ class Max(Reduction):
 class Min(Max):
     name = "min"
     sign = -1.0
+
+
+@dataclass(frozen=True)
+class SharedMax(Max):
+    """The maximum with the gradient of torch's `scatter_reduce`, which equals share evenly."""
+
+    def reference(self, steps: Steps, messages: Tensor) -> Tensor:
+        out = messages.new_zeros((steps.graph.num_dst, *messages.shape[1:]))
+        index = align(steps.graph.edge_index[1], messages).expand_as(messages)
+        return out.scatter_reduce(0, index, messages, f"a{self.name}", include_self=False)
+
+    def generated(self, draft: Draft, messages: Any) -> list[Result]:
+        x = draft.read(messages, flat=True)
+        best, winner = _fold(draft, self.name, rank := x * self.sign)
+        ties = ex.variable(f"{self.name} ties", x.shape)
+        step = where(rank > best, 1, ties + equal(rank, best))
+        merge = ex.total(where(equal(best, ex.largest(best)), ties, 0))
+        draft.keep(Variable(ties, ex.spread(0, x.shape), step, merge))
+        takers = ties + equal(best, 0) if _counts_the_blank() else ties
+        share = draft.save(f"{self.name} share", 1 / where(takers > 1, takers, 1))
+        # By its id too, since another kernel may round the winning message differently.
+        has_won = equal(draft.save(f"{self.name} edge", winner), ex.THIS_EDGE)
+        is_tied = equal(draft.save(f"{self.name} rank", best), rank)
+        value = where(equal(draft.count(), 0), 0, best * self.sign)
+        return [Result(messages, where(has_won + is_tied > 0, x * share, 0), value)]
+
+
+@dataclass(frozen=True)
+class SharedMin(SharedMax):
+    name = "min"
+    sign = -1.0
+
+
+@cache
+def _counts_the_blank() -> bool:
+    """Whether torch also gives a share of a maximum of 0 to the zero that it overwrites."""
+    unwatched = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach)
+    with plain_torch(), torch.inference_mode(False), torch.enable_grad(), unwatched:
+        x = torch.zeros(1, device="cpu", requires_grad=True)
+        out: Any = x.scatter_reduce(0, x.long(), x, "amax", include_self=False)
+        _, share = out.grad_fn(torch.ones_like(x))
+    return bool(share < 1)
 
 
 @dataclass(frozen=True)
@@ -99,5 +143,5 @@ def _first_best(graph: Graph, ranks: Tensor) -> Tensor:
     return torch.where(first < count, first, first - count)
 
 
-MAX = Max()
+MAX, SHARED_MAX, SHARED_MIN = Max(), SharedMax(), SharedMin()
 NAMED.update(max=MAX, min=Min())

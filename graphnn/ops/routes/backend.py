@@ -28,7 +28,7 @@ WALK = "walk"
 class Report:
     """What `explain` is told of one call."""
 
-    graph: Graph
+    graph: Graph | None  # None where another library's code ran
     message: Any
     reduction: str
     route: str = ""  # "dense", "sparse" or "reference"
@@ -115,7 +115,7 @@ def observer() -> Observer | None:
     return _thread.observer
 
 
-def note(graph: Graph, message: Any, reduction: str, route: str, how: str) -> None:
+def note(graph: Graph | None, message: Any, reduction: str, route: str, how: str) -> None:
     """Tell `explain` of a call that does not go through the table."""
     if _thread.observer is not None:
         _thread.observer(Report(graph, message, reduction, route, how))

@@ -17,6 +17,11 @@ TRACED_EDGES = 256  # below this, tracing a user's message would never be repaid
 CHUNK_NUMBERS = {"cpu": 1 << 20, "cuda": 1 << 25}  # in one value of one chunk
 STORED_CHUNKS = 8  # a value with a row for each edge is stored whole unless it would fill more
 
+# lifted models: below these, PyG's own code runs
+LIFTED_EDGES = {"cpu": 1024, "cuda": 1024}
+POOLED_NUMBERS = 1 << 17  # in the input of a maximum over each graph, on the CPU
+NORMALISED_NUMBERS = 1 << 19  # in that of a norm within each graph
+
 # dense grid, dense matrix: estimates in multiply-adds, for a graph that lacks some edges
 _IS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 

@@ -17,7 +17,7 @@ from graphnn.runtime.modes import setting
 _FACTS = (int, float, torch.SymInt, torch.SymFloat, torch.Size, torch.dtype, torch.device)
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     function: Any
     arguments: Any
     result: Any
@@ -29,14 +29,14 @@ class Recording(TorchFunctionMode):
 
     def __init__(self, src: Any, dst: Any) -> None:
         self.src, self.dst = src, dst
-        self.steps: list[_Step] = []
+        self.steps: list[Step] = []
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = function(*args, **(kwargs or {}))
-        if tensors := _tensors((args, kwargs)):
-            self.steps.append(_Step(function, (args, kwargs or {}), result, _modes(tensors[0])))
+        if tensors := tensors_in((args, kwargs, result)):
+            self.steps.append(Step(function, (args, kwargs or {}), result, modes_of(tensors[0])))
         return result
 
     def message(self, own_edge: Any, values: Any) -> Callable[[Any, Any, Any], Any]:
@@ -46,19 +46,19 @@ class Recording(TorchFunctionMode):
             known: dict[int, Tensor] = {}
 
             def learn(before: Any, now: Any) -> None:
-                known.update(zip(map(id, _tensors(before)), _tensors(now), strict=True))
+                known.update(zip(map(id, tensors_in(before)), tensors_in(now), strict=True))
 
             def translated(before: Any) -> Any:
                 return tree_map_only(Tensor, lambda x: known.get(id(x), x), before)
 
             learn((self.src, self.dst, own_edge), (src, dst, edge))
             for function, arguments, result, modes in self.steps:
-                tensors = _tensors(arguments)
+                tensors = tensors_in(arguments)
                 if not any(id(x) in known for x in tensors):
                     if has_effect(function, arguments[1]):
                         raise NotTraced("it changes a tensor or draws random numbers")
                 elif not isinstance(result, _FACTS):
-                    if modes != _modes(tensors[0]):
+                    if modes != modes_of(tensors[0]):
                         raise NotTraced("it has a custom autograd function, or changes a mode")
                     args, kwargs = translated(arguments)
                     learn(result, function(*args, **kwargs))
@@ -67,11 +67,11 @@ class Recording(TorchFunctionMode):
         return replay
 
 
-def _tensors(structure: Any) -> list[Tensor]:
+def tensors_in(structure: Any) -> list[Tensor]:
     return [x for x in tree_leaves(structure) if isinstance(x, Tensor)]
 
 
-def _modes(x: Tensor) -> Any:
+def modes_of(x: Tensor) -> Any:
     return torch.is_grad_enabled(), setting(x.device)
 
 

@@ -20,12 +20,14 @@ class StandIn(Tensor):
     owner: Any  # its trace
     actual: Tensor | None = None  # its value, once the trace has been given up
     is_aliased = False  # with a view or with the caller, so that a change in place would spread
+    lead = 0  # how many of the term's axes come before that of the edges
 
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
         if self.actual is not None:
             return self.actual.shape
-        return torch.Size((self.owner.num_edges, *self.term.shape))
+        row, lead = self.term.shape, self.lead
+        return torch.Size((*row[:lead], self.owner.num_edges, *row[lead:]))
 
     @property
     def dtype(self) -> torch.dtype:  # type: ignore[override]
@@ -51,7 +53,10 @@ class StandIn(Tensor):
         return self.shape if dim is None else self.shape[dim]
 
     def __len__(self) -> int:
-        return self.owner.num_edges
+        return self.shape[0]
+
+    def numel(self) -> int:
+        return self.shape.numel()
 
     def become(self, value: Tensor) -> None:
         """Turn into a copy of `value`, for a message that has kept this."""
@@ -72,9 +77,9 @@ class StandIn(Tensor):
         proxy_tensor.set_proxy_slot(self, recorder.tracer, proxy)
 
 
-def stand_in(term: Term, owner: Any, is_aliased: bool) -> StandIn:
+def stand_in(term: Term, owner: Any, is_aliased: bool, kind: type[StandIn] = StandIn) -> StandIn:
     # It requires a gradient so that a custom autograd function cannot pass it on unseen.
-    made: Any = Tensor._make_subclass(StandIn, _NOTHING, owner.has_grad)
+    made: Any = Tensor._make_subclass(kind, _NOTHING, owner.has_grad)
     made.term, made.owner, made.is_aliased = term, owner, is_aliased
     return made
 

@@ -49,7 +49,7 @@ class Trace(TorchFunctionMode):
 
     def __init__(self, num_edges: int, device: torch.device, spread: Spread | None = None) -> None:
         self.num_edges, self.device, self.has_grad = num_edges, device, torch.is_grad_enabled()
-        self.setting, self.region, self.spread = setting(device), _region(), spread
+        self.setting, self.region, self.spread = setting(device), region(), spread
         self.blank_device = "cpu" if self.setting[1] is None else device
         self.inputs: list[Any] = []
         self.made: list[StandIn] = []
@@ -100,7 +100,7 @@ class Trace(TorchFunctionMode):
         """Compute the stand-ins that are in use. It raises if the message must start again."""
         used = still_used(self.made)
         are_distinct = len({x.term for x in used}) == len(used)  # or they would share memory
-        if self.spread is None or _region() != self.region or not are_distinct:
+        if self.spread is None or region() != self.region or not are_distinct:
             raise NotTraced(why)
         rows: dict[Term, Any] = {}
         with torch.set_grad_enabled(self.has_grad), casting(self.device, self.setting[1]):
@@ -143,7 +143,7 @@ class Trace(TorchFunctionMode):
         return type(out) is StandIn and out.owner is self
 
     def _record(self, function: Any, args: Any, kwargs: Any) -> Any:
-        kind = _kind_of(function)
+        kind = kind_of(function)
         rank = _rank(args) if not kwargs else _rank((*args, *kwargs.values()))
         if not rank:
             if has_effect(function, kwargs):
@@ -180,7 +180,7 @@ class Trace(TorchFunctionMode):
             return tuple(self._stand_in(item_of(term, at), True) for at in range(len(term.dtype)))
         return self._stand_in(term, kind.may_alias)
 
-    def _normalised(self, kind: "_Kind", args: Any, kwargs: Any, target: Any) -> Any:
+    def _normalised(self, kind: "Kind", args: Any, kwargs: Any, target: Any) -> Any:
         """The same call, changing nothing in place and not naming the number of edges."""
         function, name = kind.function, kind.name
         x: Any = args[0] if args else None
@@ -215,7 +215,7 @@ class Trace(TorchFunctionMode):
             return torch.reshape, (x, (-1, *row)), {}, None
         return function, args, kwargs, target
 
-    def _term(self, x: Any, rank: int, kind: "_Kind") -> Any:
+    def _term(self, x: Any, rank: int, kind: "Kind") -> Any:
         found = type(x)
         if found is StandIn:
             if x.owner is not self:
@@ -223,20 +223,20 @@ class Trace(TorchFunctionMode):
             return x.term
         if found in _SYMBOLS:
             if kind.takes_numbers and not kind.name.endswith("pow"):
-                return self._input(x, 0, None, _SYMBOLS[found])
+                return self.input(x, 0, None, _SYMBOLS[found])
             return self._term(as_constant(x), rank, kind)
         if found is float or (found is int and kind.takes_numbers):
             return (
                 x
                 if kind.name.endswith(("pow", "norm")) and x in _EXPONENTS
-                else self._input(x, 0, None, found)
+                else self.input(x, 0, None, found)
             )
         if isinstance(x, Tensor):
-            if _is_special(x) or (x.device != self.device and x.dim()):
+            if is_special(x) or (x.device != self.device and x.dim()):
                 raise NotTraced(f"{kind.name} takes a special tensor, or one on another device")
             if kind.broadcasts and x.dim() >= rank and self._is_num_edges(x.shape[0]):
-                return self._input(x, EDGE, x.shape[1:], x.dtype)
-            return self._input(x, 0, x.shape, x.dtype)
+                return self.input(x, EDGE, x.shape[1:], x.dtype)
+            return self.input(x, 0, x.shape, x.dtype)
         if isinstance(x, tuple | list):
             if isinstance(x, list) and kind.name == "getitem":
                 raise NotTraced("it indexes with a list")
@@ -254,7 +254,7 @@ class Trace(TorchFunctionMode):
             return size == self.num_edges
         return torch.fx.experimental.symbolic_shapes.statically_known_true(size == self.num_edges)
 
-    def _input(self, value: Any, side: int, shape: Any, dtype: Any) -> Term:
+    def input(self, value: Any, side: int, shape: Any, dtype: Any) -> Term:
         self.inputs.append(value)
         row = None if shape is None else (*map(int, shape),)
         return input_at(len(self.inputs) - 1, side, row, dtype, self.setting, self.blank_device)
@@ -268,16 +268,16 @@ class Trace(TorchFunctionMode):
             return None
         if isinstance(x, tuple):
             return tuple([self._operand(item, side) for item in x])
-        if _is_special(x):
+        if is_special(x):
             raise NotTraced("an operand is a special kind of tensor")
-        return self._stand_in(self._input(x, side, x.shape[1:], x.dtype), side == EDGE)
+        return self._stand_in(self.input(x, side, x.shape[1:], x.dtype), side == EDGE)
 
 
 def _terms_of(out: Any) -> Any:
     return tuple(map(_terms_of, out)) if type(out) is tuple else out.term
 
 
-def _region() -> tuple[Any, ...]:
+def region() -> tuple[Any, ...]:
     """It differs inside a custom autograd function, a checkpoint or a transform."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return torch._C._is_fwd_grad_enabled(), hooks, torch._C._functorch.maybe_current_level()
@@ -292,14 +292,15 @@ _MAY_RETURN_THEIR_INPUT = (
 _EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4, math.inf)
 
 
-class _Kind:
+class Kind:
     """What the tracer needs to know of a torch function."""
 
     def __init__(self, function: Any) -> None:
         raw, self.name = getattr(function, "__name__", ""), name_of(function)
         self.is_in_place = writes_in_place(raw) or raw in _SETTERS
-        is_drawn = draws(self.name) or self.name.startswith(DROPOUTS)
-        self.has_effect = self.is_in_place or is_drawn or self.name in _KEEP_STATISTICS
+        self.is_random = draws(self.name) or self.name.startswith(DROPOUTS)
+        self.keeps_statistics = self.name in _KEEP_STATISTICS
+        self.has_effect = self.is_in_place or self.is_random or self.keeps_statistics
         if self.is_in_place and raw not in _SETTERS:
             self.name = self.name.removeprefix("i") if raw.endswith("__") else self.name
             pure = f"__{self.name}__" if raw.endswith("__") else self.name
@@ -312,13 +313,13 @@ class _Kind:
         self.is_plain = self.takes_numbers and self.name not in DROPOUTS
 
 
-_kind_of = cache(_Kind)
+kind_of = cache(Kind)
 
 
 def has_effect(function: Any, kwargs: dict[str, Any] | None) -> bool:
     """Whether the call changes a tensor or draws random numbers."""
     is_asked = kwargs and (kwargs.get("inplace") or "out" in kwargs)
-    return _kind_of(function).has_effect or bool(is_asked)
+    return kind_of(function).has_effect or bool(is_asked)
 
 
 def as_constant(x: Any) -> Any:
@@ -327,7 +328,7 @@ def as_constant(x: Any) -> Any:
     return torch.fx.experimental.symbolic_shapes.guard_scalar(x) if is_symbol else x
 
 
-def _is_special(x: Tensor) -> bool:
+def is_special(x: Tensor) -> bool:
     """Whether `x` may act unlike a plain tensor. Those of tracers and transforms do not."""
     if has_memory(x):
         return False

@@ -1,0 +1,90 @@
+"""Each of PyG's layers, lifted, against the original: forward and backward, in ms."""
+
+import argparse
+import statistics
+from collections.abc import Callable
+from itertools import cycle
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+import graphnn as gnn
+from benchmarks.graphs import molecules, power_law
+from benchmarks.memory import peak_mebibytes
+from benchmarks.pyg_layers import CASES, Inputs, prepared
+from benchmarks.timing import Step, race, report
+
+WIDTH = 64
+# PyG holds a matrix or more for each edge, which at full width would not fit in 24 GB.
+NARROW = dict.fromkeys(("DNAConv", "FastRGCNConv", "NNConv", "RGATConv", "ViS_MP"), 16)
+
+
+def batches(count: int, size: int) -> list[tuple[Tensor, int]]:
+    """Batches of molecules that have other edges each."""
+    edges, nodes = molecules(size)
+    return [(edges[:, torch.randperm(edges.shape[1])], nodes) for _ in range(count)]
+
+
+GRAPHS: dict[str, Callable[[], list[tuple[Tensor, int]]]] = {
+    "molecules": lambda: batches(5, 128),
+    "100k": lambda: [power_law(10_000, 100_000)],
+    "2M": lambda: [power_law(100_000, 2_000_000)],
+}
+
+
+def step_of(layer: nn.Module, given: Inputs, calls: list[tuple[Any, ...]]) -> Step:
+    """With several `calls`, they take turns, and each brings its edges in a new tensor."""
+    leaves, turns, grads = [*given.leaves.values(), *layer.parameters()], cycle(calls), []
+
+    def renewed(x: Any) -> Any:
+        is_edges = isinstance(x, Tensor) and x.dtype == torch.int64 and x.dim() == 2
+        return x.clone() if is_edges and len(calls) > 1 else x
+
+    def step() -> None:
+        outs = [x for x in tree_leaves(layer(*map(renewed, next(turns)))) if x is not None]
+        if outs[0].requires_grad:
+            grads.extend(map(torch.randn_like, outs[len(grads) :]))
+            torch.autograd.grad(outs, leaves, grads, allow_unused=True)
+
+    return step
+
+
+def contenders(
+    name: str, graphs: list[tuple[Tensor, int]], width: int, device: str
+) -> dict[str, Step]:
+    inputs = [Inputs(edges.to(device), nodes, width) for edges, nodes in graphs]
+    for given in inputs:
+        given.leaves = inputs[0].leaves
+    layer = prepared(name, inputs[0])[0]
+    calls = [CASES[name].arguments(given) for given in inputs]
+    both = {"graphnn": gnn.lift(layer), "pyg": layer}
+    return {key: step_of(each, inputs[0], calls) for key, each in both.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS))
+    parser.add_argument("--layers", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--memory", action="store_true", help="also the peak on the CPU, in MiB")
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+    for graph in args.graphs:
+        torch.manual_seed(0)
+        graphs, speeds, savings = GRAPHS[graph](), [], []
+        for name in args.layers:
+            width = NARROW.get(name, WIDTH) if graph == "2M" else WIDTH
+            steps = contenders(name, graphs, width, args.device)
+            speeds.append(report(f"{name} {graph}", race(steps, rounds=1 if graph == "2M" else 3)))
+            if args.memory:
+                peaks = {key: peak_mebibytes(step, is_cold=False) for key, step in steps.items()}
+                savings.append(report("  memory", peaks))
+        mean = statistics.geometric_mean(speeds)
+        print(f"{graph}: geometric mean {mean:.2f}x, from {min(speeds):.2f} to {max(speeds):.2f}")
+        if savings:
+            print(f"{graph}: median memory {1 / statistics.median(savings):.2f} of PyG's")
+
+
+if __name__ == "__main__":
+    main()

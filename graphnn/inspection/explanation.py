@@ -46,16 +46,18 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
     steps: list[Step] = []
     running = [getattr(model, "__name__", "model")]
     first_steps: list[int] = []
+    labels: dict[int, str] = {}
 
     def enter(name: str, module: Module, arguments: Any) -> None:
         kind = type(module).__name__
         running.append(f"{name} ({kind})" if name else kind)
+        labels[id(module)] = running[-1]
         first_steps.append(len(steps))
 
     def leave(name: str, module: Module, out: Any) -> None:
         label, first = running.pop(), first_steps.pop()
         is_in_message = isinstance(out, StandIn)
-        if is_in_message or any(step.layer == label and step.graph for step in steps[first:]):
+        if is_in_message or any(_is_told(step, label, module) for step in steps[first:]):
             return
         if _is_unconverted(module):
             why = f"not converted, so it runs as it is: {type(module).__module__}"
@@ -65,21 +67,30 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
 
     def observe(report: Report) -> None:
         message = getattr(report.message, "__name__", type(report.message).__name__).strip("_")
-        facts = repr(report.graph), message, report.reduction, report.route, report.how
-        steps.append(Step(running[-1], *facts, _reasons(report.declined)))
+        graph = "" if report.graph is None else repr(report.graph)
+        facts = graph, message, report.reduction, report.route, report.how
+        # A PyG layer's messages are reduced while its aggregation module runs.
+        owner = getattr(report.message, "__self__", None)
+        layer = labels.get(id(owner)) if hasattr(owner, "propagate") else None
+        steps.append(Step(layer or running[-1], *facts, _reasons(report.declined)))
 
     with watching(model, enter, leave), observing(observe), torch.no_grad():
         model(*inputs, **options)
     return Explanation(steps)
 
 
+def _is_told(step: Step, label: str, module: Module) -> bool:
+    """Whether a step that was taken during a module says what the module did."""
+    return bool(step.route) and (step.layer == label or next(module.children(), None) is None)
+
+
 def graphs_of(model: Any, *inputs: Any) -> list[Graph]:
     """The graph of each round of message passing in `model(*inputs)`."""
-    graphs: list[Graph] = []
-    noting = observing(lambda report: graphs.append(report.graph))
+    reports: list[Report] = []
+    noting = observing(reports.append)
     with watching(model, lambda *_: None, lambda *_: None), noting, torch.no_grad():
         model(*inputs)
-    return graphs
+    return [report.graph for report in reports if report.graph is not None]
 
 
 def _reasons(declined: dict[str, str]) -> str:

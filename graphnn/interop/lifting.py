@@ -1,6 +1,6 @@
 """`lift`: the same model, made of graphnn's layers.
 
-Every layer of ours is a subclass of the one that it replaces, so converting is changing the class
+Every class here is a subclass of the one that it replaces, so converting is changing the class
 of a module in a copy. Its parameters, buffers, hooks and place in the model are untouched.
 """
 
@@ -25,8 +25,8 @@ def lift[M: Module](model: M) -> M:
     """A copy of a torch.nn or PyG `model` that gives the same results, and can change its graph.
 
     It keeps the weights and their ties, buffers, hooks, frozen flags, modes and `state_dict` keys.
-    Subclasses and unknown modules stay as they are, with their parts converted; `explain` names
-    them.
+    Any subclass of PyG's `MessagePassing` is converted. Other subclasses and unknown modules stay
+    as they are, with their parts converted. `explain` says what runs how.
     """
     if not isinstance(model, Module):
         raise TypeError(f"lift takes a torch.nn.Module, not {type(model).__name__}")
@@ -37,9 +37,9 @@ def lift[M: Module](model: M) -> M:
     for module in lifted.modules():
         _close_shortcuts(module)
     if "torch_geometric" in sys.modules:  # or else the model has none of its layers
-        from graphnn.interop import pyg
+        from graphnn.interop.pyg_models import convert
 
-        pyg.convert(lifted, modules)
+        convert(lifted)
     return lifted
 
 

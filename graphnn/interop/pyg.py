@@ -1,8 +1,10 @@
-"""PyG's layers, running as ours. Each class here is both, and falls back to PyG's own code for
-the calls that ours would answer differently or refuse."""
+"""The PyG layers that ours run faster than the general way does.
+
+Each class here is both layers. It takes the general way for the calls that ours would answer
+differently or refuse.
+"""
 
 import inspect
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -12,10 +14,13 @@ from torch_geometric import nn as pyg
 
 from graphnn import nn
 from graphnn.graph import Graph, as_graph
-from graphnn.interop.fast_dropout import use_fast_dropout
+from graphnn.interop.faster_functions import with_faster_functions
+from graphnn.interop.message_passing import with_lazy_edges
+from graphnn.interop.subclassing import extend, extended
 from graphnn.nn.graph.attention import AttentionLayer
 from graphnn.nn.graph.projection import Projection
 from graphnn.ops.nodes.sparse_features import sparse_if_constant
+from graphnn.runtime.signatures import signature
 
 _HOOKS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 
@@ -31,7 +36,11 @@ class _Lifted:
 
     def __init_subclass__(cls: Any) -> None:
         cls.ours, cls.theirs = cls.__bases__[1:]
-        cls.reset_parameters = cls.theirs.reset_parameters
+        shared = {*vars(pyg.MessagePassing)} & {*dir(cls.ours)} - {"__module__", "__doc__"}
+        members = {name: inspect.getattr_static(cls.theirs, name) for name in shared}
+        for name, member in (members | with_lazy_edges(cls.theirs)).items():
+            setattr(cls, name, member)
+        cls.general_forward = cls.forward
 
         # PyG's containers read the signature to see which edge data a layer takes.
         def forward(self: Any, x: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
@@ -41,20 +50,18 @@ class _Lifted:
         cls.forward = forward
 
     def run(self: Any, x: Any, edges: Any, *args: Any, **kwargs: Any) -> Any:
+        # In PyG, equal maxima share their gradient.
         is_listed = isinstance(edges, Tensor) and edges.layout == torch.strided
+        is_listed = is_listed and self.aggr not in ("max", "min")
         is_ours = (is_listed or isinstance(edges, Graph)) and not self._is_watched()
         if not is_ours or self.differs(x, *args, **kwargs):
-            edges = edges.edge_index if isinstance(edges, Graph) else edges
-            return self.theirs.forward(self, x, edges, *args, **kwargs)
+            return self.general_forward(x, edges, *args, **kwargs)
         if self.takes_sparse_features and isinstance(x, Tensor):
             x = sparse_if_constant(x)
         return self.ours.forward(self, x, edges, *args, **kwargs)
 
     def differs(self: Any, x: Any, *args: Any, **kwargs: Any) -> bool:
         return isinstance(x, tuple | list) and self.flow != "source_to_target"
-
-    def _set_jittable_templates(self, *arguments: Any) -> None:
-        """Inherit PyG's generated code: a second round would hide the original from explainers."""
 
     def _is_watched(self: Any) -> bool:
         """Whether an explainer or a hook expects to see PyG's messages."""
@@ -105,10 +112,6 @@ class GINConv(_Lifted, nn.GINConv, pyg.GINConv):
     pass
 
 
-class GINEConv(_Lifted, nn.GINEConv, pyg.GINEConv):
-    pass
-
-
 class NNConv(_Lifted, nn.NNConv, pyg.NNConv):
     absent = ("lin",)
 
@@ -120,20 +123,21 @@ class RGCNConv(_Lifted, nn.RGCNConv, pyg.RGCNConv):
 _LIFTED: dict[Any, Any] = {cls.theirs: cls for cls in _Lifted.__subclasses__()}  # type: ignore[attr-defined]
 
 
-def convert(model: Module, modules: Iterable[Any]) -> None:
-    """Change the class of each of the `modules` of `model` that we have a layer for."""
-    layers = [module for module in modules if _is_convertible(module)]
-    for layer in layers:
-        layer.__class__ = _LIFTED[type(layer)]
-        for name in layer.absent:
-            if not hasattr(layer, name):
-                setattr(layer, name, None)
-        if isinstance(layer, AttentionLayer):
-            layer.out_width = layer.out_channels * (layer.heads if layer.concat else 1)
-        for part in _projections(layer):
-            part.__class__ = Linear
-    if layers and model not in layers and "forward" not in vars(model):
-        use_fast_dropout(model)
+GINEConv = extended(pyg.GINEConv, (with_lazy_edges,))
+"""The name by which the pickles of earlier releases know it."""
+
+
+def convert(layer: Any) -> bool:
+    """Change the layer's class if it is one of those above, with options that ours has."""
+    if not _is_convertible(layer):
+        return False
+    layer.__class__ = _LIFTED[type(layer)]
+    for name in layer.absent:
+        if not hasattr(layer, name):
+            setattr(layer, name, None)
+    if isinstance(layer, AttentionLayer):
+        layer.out_width = layer.out_channels * (layer.heads if layer.concat else 1)
+    return True
 
 
 class _WithFastDropout:
@@ -143,11 +147,11 @@ class _WithFastDropout:
 
     def __setstate__(self, state: dict[str, Module]) -> None:
         self.model = state["model"]
-        use_fast_dropout(self.model)
+        extend(self.model, with_faster_functions)
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(type(self.model).forward.__get__(self.model))
+        return signature(type(self.model).forward.__get__(self.model))
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return type(self.model).forward(self.model, *arguments, **options)
@@ -158,7 +162,7 @@ def _projections(layer: Module) -> list[Module]:
 
 
 def _is_convertible(layer: Any) -> bool:
-    if type(layer) not in _LIFTED:
+    if type(layer) not in _LIFTED or "forward" in vars(layer):
         return False
     attends = issubclass(_LIFTED[type(layer)], AttentionLayer)
     reductions = ("sum", "add") if attends else ("sum", "add", "mean", "max", "min")

@@ -95,11 +95,11 @@ def hooked():
     ],
 )
 @pytest.mark.usefixtures("kernels")
-def test_what_would_differ_runs_in_pyg_and_is_named(build, inputs):
+def test_what_our_layers_would_answer_differently_takes_the_general_way(build, inputs):
     layer, x = build().double(), leaf(6, 4)
     net = gnn.lift(layer)
     same_answers(net, layer, x, *inputs)
-    assert routes(net, x, *inputs) == {"torch"}
+    assert routes(net, x, *inputs) == {"sparse"}
 
 
 @pytest.mark.parametrize("kind", [pyg.GCN, pyg.GraphSAGE, pyg.GAT, pyg.GIN])

@@ -26,8 +26,7 @@ Hook = Callable[[Module, tuple[dict[str, Tensor]], Tensor], Tensor | None]
 class OpenToTools(Module):
     """A layer that takes PyG's edge masks and message hooks, if it sends by its `sender`.
 
-    It passes over the methods of `MessagePassing`, which inspect the class and generate code. A
-    layer that PyG built and `lift` converted has the state for those, and keeps them.
+    It passes over the methods of `MessagePassing`, which inspect the class and generate code.
     """
 
     flow = "source_to_target"
@@ -39,16 +38,15 @@ class OpenToTools(Module):
         Module.__init__(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if _is_from_pyg(state):
-            super().__setstate__(state)
-        else:
-            Module.__setstate__(self, state)
+        Module.__setstate__(self, state)
 
     def __repr__(self) -> str:
-        return super().__repr__() if _is_from_pyg(vars(self)) else Module.__repr__(self)
+        return Module.__repr__(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("explain_message", "decomposed_layers") and not _is_from_pyg(vars(self)):
+        if name in ("explain_message", "decomposed_layers") and "inspector" not in vars(
+            self
+        ):  # as PyG's layers have
             _refuse(name, self)
         super().__setattr__(name, value)
 
@@ -59,10 +57,7 @@ class OpenToTools(Module):
 
     @explain.setter
     def explain(self, value: bool | None) -> None:
-        if _is_from_pyg(vars(self)):
-            super(OpenToTools, type(self)).explain.fset(self, value)  # type: ignore[misc]
-        else:
-            self._explain = value
+        self._explain = value
 
     def register_message_forward_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(layer, (inputs,), messages)`, which may return others to use in their place.
@@ -109,10 +104,6 @@ class RefusesMasks(OpenToTools):
         _refuse("message hooks", self)
 
 
-def _is_from_pyg(state: dict[str, Any]) -> bool:
-    return "inspector" in state
-
-
 def _refuse(what: str, layer: Module) -> NoReturn:
     raise NotImplementedError(f"graphnn's {type(layer).__name__} does not support PyG's {what}")
 
@@ -126,8 +117,6 @@ class _Hidden:
     def __get__(self, layer: OpenToTools | None, owner: type[OpenToTools]) -> Any:
         if layer is None:
             return getattr(super(OpenToTools, owner), self.name)
-        if _is_from_pyg(layer.__dict__):
-            return getattr(super(OpenToTools, layer), self.name)
         raise AttributeError(self.name)
 
 

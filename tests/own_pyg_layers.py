@@ -195,6 +195,23 @@ class Detaches(Simple):
         return weight * x_j.detach() + x_j * x_i
 
 
+class OwnSoftmax(Simple):
+    """It divides at the nodes, where one without edges needs its tiny addend."""
+
+    def aggregate(self, inputs, index, dim_size):
+        peak = scatter(inputs.detach(), index, 0, dim_size, "max")
+        weights = (inputs - peak[index]).exp()
+        mass = scatter(weights, index, 0, dim_size) + 1e-16
+        return scatter(weights * inputs, index, 0, dim_size) / mass
+
+
+class Forces(Simple):
+    def message(self, x_i, x_j):
+        offset = x_j - x_i
+        (force,) = torch.autograd.grad(self.lin(offset).tanh().sum(), offset, create_graph=True)
+        return force
+
+
 class OwnPropagate(Mpnn):
     def propagate(self, edge_index, size=None, **kwargs):
         return 2 * MessagePassing.propagate(self, edge_index, size, **kwargs)
@@ -202,4 +219,4 @@ class OwnPropagate(Mpnn):
 
 FUSED = [Tutorial, Mpnn, Attention, KeepsItsWeights, Gated, LooksUp, OwnPropagate]
 STATELESS = [*FUSED, OverSources, Equivariant, Mesh, Checkpointed, InPlace, MixesEdges, Detaches]
-LAYERS = [*STATELESS, Stateful, CustomGradient]
+LAYERS = [*STATELESS, OwnSoftmax, Forces, Stateful, CustomGradient]

@@ -149,6 +149,7 @@ BEHIND = {
     "over the batch": lambda self, i, j, w, *_: j * i.mean(0),
     "per sample": lambda self, i, j, w, *_: j * torch.arange(2.0).view(2, 1, 1),
     "softmax": lambda self, i, j, w, index, n: j * softmax(i * j, index, None, n, dim=-2),
+    "through a view": lambda self, i, j, w, *_: j.unsqueeze(-1).mul_(2).sum(-1) + j,
     "in place": lambda self, i, j, w, *_: j.mul_(2).view(2, -1).view(j.shape) + i,
 }
 
@@ -277,6 +278,34 @@ def test_hooks_see_and_change_real_messages():
     agree(gnn.lift(layer), layer, *inputs())
     assert type(seen[0]) is torch.Tensor
     torch.testing.assert_close(*seen)
+
+
+class Keeping(Simple):
+    def __init__(self, what, where, aggr):
+        super().__init__(aggr=aggr)
+        self.what, self.where, self.kept = what, where, []
+
+    def message(self, x_i, x_j, index, size_i):
+        weights = softmax(x_i * x_j, index, None, size_i)
+        out = weights * x_j
+        kept = {"operand": x_j, "weights": weights, "message": out}[self.what]
+        if self.where == "attribute":
+            self.kept = kept
+        else:
+            self.kept.append(kept)
+        return out
+
+
+@pytest.mark.parametrize("what", ["operand", "weights", "message"])
+@pytest.mark.parametrize("where", ["attribute", "list"])
+@pytest.mark.parametrize("aggr", ["sum", "softmax"])
+def test_the_gradient_of_a_kept_value(what, where, aggr):
+    layer, arguments, found = Keeping(what, where, aggr).double(), inputs(), []
+    for model in gnn.lift(layer), layer:
+        loss = model(*arguments).square().sum()
+        (kept,) = [model.kept] if where == "attribute" else model.kept
+        found.append([kept, *torch.autograd.grad(loss, kept)])
+    torch.testing.assert_close(*found)
 
 
 class Dropping(Simple):

@@ -5,7 +5,6 @@ scatter to the targets then runs all that led to it by the routes of a traced me
 cannot be recorded gets real tensors, and only its own operands are computed for it.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -30,6 +29,7 @@ from graphnn.ops.tracing.tracer import Kind, kind_of, region
 from graphnn.runtime.modes import setting
 
 _FACTS = frozenset("shape size dim ndim dtype device layout numel is_cuda len".split())
+_DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 
 
 class LazyEdges(Realising):
@@ -43,6 +43,8 @@ class LazyEdges(Realising):
         if any(x.actual is not None for x in lazy):
             args, kwargs = tree_map_only(StandIn, self._if_real, (args, kwargs))
             lazy = [x for x in lazy if x.actual is None]
+        if lazy and function in _DIFFERENTIATING:
+            raise NotTraced("it takes a gradient")
         if region() != self.region:
             if lazy and self.has_grad:
                 raise NotTraced("it has a custom autograd function, a checkpoint or a transform")
@@ -91,9 +93,9 @@ class LazyEdges(Realising):
         elif kind.name in ("is_floating_point", "numel"):
             return getattr(lazy[0], kind.name)()
         elif function == Tensor.requires_grad.__get__:  # type: ignore[attr-defined]
-            return self._requires_grad(args[0])
+            return self.requires_grad(args[0])
         elif any(type(x) is Unfilled for x in lazy):
-            return args[0] if _adds_next_to_nothing(kind, args, kwargs) else NotImplemented
+            return self._guarded(*args) if _is_guard(kind, args, kwargs) else NotImplemented
         try:
             return self._record_with_axes(function, args, kwargs, lazy)
         except NotTraced as error:
@@ -124,12 +126,6 @@ class LazyEdges(Realising):
             return self.input(x, EDGE, x.shape[1:], x.dtype)
         return super()._term(x, rank, kind)
 
-    def _requires_grad(self, x: StandIn) -> bool:
-        if not self.has_grad or not x.is_floating_point() or (type(x) is Unfilled and not x.holds):
-            return False
-        inputs = [self.inputs[each.position] for each in _differentiable_inputs(x.term)]
-        return any(isinstance(each, Tensor) and each.requires_grad for each in inputs)
-
     def _has_own_modes(self) -> bool:
         return self.has_grad == torch.is_grad_enabled() and self.setting == setting(self.device)
 
@@ -157,6 +153,11 @@ class LazyEdges(Realising):
         if not all(type(size) in (int, torch.SymInt) for size in shape):
             return NotImplemented
         self.made.append(made := unfilled(shape, like.term, self))
+        return made
+
+    def _guarded(self, total: Unfilled, addend: float) -> Unfilled:
+        self.made.append(made := unfilled(total.shape, total.term, self))
+        made.lead, made.holds, made.addend = total.lead, True, addend
         return made
 
     def _scatter(self, scatter: Scatter, is_in_place: bool) -> Any:
@@ -219,6 +220,9 @@ class LazyEdges(Realising):
                 return None
             term = self._messages(messages, axis)
             with self._computing():
+                # By now the message has returned, so what it computed and is in use has been kept.
+                kept = [x for x in self._waiting() if x is not messages and x.term.function]
+                self.store_kept(kept, term)
                 return with_lead(self.values.reduced(term, reduction, others), axis)
 
     def _messages(self, messages: Tensor, axis: int) -> Term:
@@ -236,22 +240,14 @@ def _held_for_softmax(messages: Term, reduction: Reduction) -> Term | None:
     return None
 
 
-def _adds_next_to_nothing(kind: Kind, args: Any, kwargs: Any) -> bool:
+def _is_guard(kind: Kind, args: Any, kwargs: Any) -> bool:
     """Whether this is a softmax's guard against a sum of zero, which no edge's target has."""
     if kind.name != "add" or kind.is_in_place or kwargs or type(args[0]) is not Unfilled:
         return False
     total, addend = args
-    is_sum = total.holds and total.term.args[0] is SUM
+    is_sum = total.holds and not total.addend and total.term.args[0] is SUM
     return is_sum and type(addend) is float and 0 <= addend <= attention.NEGLIGIBLE
 
 
 def _are_row_numbers(index: Any) -> bool:
     return type(index) is StandIn and index.dim() == 1 and index.dtype == torch.int64
-
-
-def _differentiable_inputs(term: Term) -> Iterator[Term]:
-    if term.function is None:
-        yield term
-    elif term.name != "detach" and term.dtype not in (torch.bool, torch.int64):
-        for operand in term.operands():
-            yield from _differentiable_inputs(operand)

@@ -51,6 +51,9 @@ class Ends:
 
     def tensors(self) -> list[Tensor]:
         """Those whose change would make the graph wrong."""
+        return [*self.given(), *(ids.tensor for ids in self._ids.values())]
+
+    def given(self) -> list[Tensor]:
         return [self.edges]
 
     def forget(self) -> None:
@@ -65,7 +68,7 @@ class Ends:
             self._follow_view(name, args, ids, result)
 
     def _follow_rows(self, name: str, args: tuple[Any, ...], result: Any) -> None:
-        if name == "unbind" and len(result) == 2:
+        if name == "unbind" and result[0].shape == (self.num_edges,) and not args:
             for row, side in zip(result, self.sides, strict=True):
                 self.note(row, side)
         elif name == "getitem" and type(args[0]) is int:
@@ -161,7 +164,7 @@ class MatrixEnds(Ends):
         self.edges, self.sides = matrix, (DST, SRC)
         self._ids, self._graphs, self._is_stale = {}, {}, False
 
-    def tensors(self) -> list[Tensor]:
+    def given(self) -> list[Tensor]:
         if self.matrix.layout == torch.sparse_coo:
             return [self.matrix.indices()]
         return [self.matrix.crow_indices(), self.matrix.col_indices()]
@@ -176,7 +179,7 @@ class MatrixEnds(Ends):
         return super().ids_in(x)
 
     def _find(self, counts: tuple[int, int]) -> Graph:
-        ids = self.tensors()
+        ids = self.given()
 
         def build() -> Graph:
             if self.matrix.layout == torch.sparse_coo:

@@ -13,6 +13,7 @@ class Unfilled(StandIn):
 
     full_shape: torch.Size
     holds = False
+    addend = 0.0  # which only a target without edges would notice
 
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]

@@ -27,16 +27,23 @@ InUse = Callable[[], Collection[Term]]
 class Values:
     """No term is computed twice with other random numbers, or twice outside a kernel."""
 
-    def __init__(self, trace: Trace, ends: Ends, label: Any) -> None:
+    def __init__(
+        self, trace: Trace, ends: Ends, label: Any, prepare: Callable[[Any], None]
+    ) -> None:
         self.inputs, self.new_input = trace.inputs, trace.input
         self.ends, self.label = ends, label
+        self.prepare = prepare  # is told of a result before it is computed
+        self.used: set[Term] = set()  # those that something has been computed from
         self.rows: dict[Term, Any] = {}  # those that have been given a row for each edge
         self.read_from: dict[Term, Term] = {}  # the input that now holds a term's value
+        self.read_positions: set[int] = set()  # of the inputs that a route has been given
         self._drawn: set[Term] = set()  # dropouts whose masks were used and not kept
         self._unfused: set[Term] = set()
 
     def reduced(self, messages: Term, reduction: Reduction, others: InUse | None = None) -> Tensor:
         """[num_dst, ...]. If all else that is in use is given as `others`, this is the last use."""
+        self.prepare(messages)
+        self.used.update(parts(messages))
         attention = attention_in(messages) if reduction is SUM else None
         if attention is None or any(step in self.rows for step in attention.steps):
             return self._run(messages, reduction, others)
@@ -54,25 +61,28 @@ class Values:
     def of_edges(self, term: Term, in_use: InUse = tuple) -> Any:
         """[E, ...], which shares memory with what the term is a view of."""
         if term.function is None and term.side in (0, EDGE):
-            return self.inputs[term.position]
+            return self.rows.get(term, self.inputs[term.position])
         if term not in self.rows:
-            if term.function is not None and is_computed_by_torch(term):
+            self.prepare(term)
+        if term not in self.rows:
+            self.used.update(parts(term)[:-1])
+            if term.function is not None and _is_computed_by_torch(term):
                 self._draw(term)
                 operands = term.args, term.kwargs
-                self._store(
-                    term, call(term.function, *operands, lambda x: self.of_edges(x, in_use))
-                )
+                self.store(term, call(term.function, *operands, lambda x: self.of_edges(x, in_use)))
             else:
                 terms = self._worth_storing_with(term, in_use)
                 found = self._run(terms if len(terms) > 1 else term, KEEP, None)
                 for each, value in zip(terms, found if len(terms) > 1 else [found], strict=True):
-                    self._store(each, value)
+                    self.store(each, value)
         return self.rows[term]
 
     def at_targets(self, term: Term) -> Tensor:
         """[num_dst, ...], for a term that was made by `among_neighbours`."""
         if term not in self.read_from:
             reduction, messages = term.args
+            self.prepare(messages)
+            self.used.update(parts(messages))
             scores = scores_of_peak(messages)
             if scores is not None and self._is_dear(scores):  # a softmax reads them three times
                 self.of_edges(scores)
@@ -85,10 +95,10 @@ class Values:
         self.rows.pop(term, None)
         self.read_from.pop(term, None)
 
-    def _store(self, term: Term, value: Any) -> None:
+    def store(self, term: Term, value: Any) -> None:
         self.rows[term] = value
         self._drawn.discard(term)
-        if term.function is not None and isinstance(value, Tensor):
+        if isinstance(value, Tensor):
             self.read_from[term] = self.new_input(value, EDGE, term.shape, term.dtype)
 
     def _draw(self, term: Term) -> None:
@@ -105,7 +115,7 @@ class Values:
             for each in parts(term)
             if each in earlier and each not in self.rows and _has_product(each)
         ]
-        return *[each for each in dear if not is_computed_by_torch(each)], term
+        return *[each for each in dear if not _is_computed_by_torch(each)], term
 
     def _store_if_unfused(self, term: Term) -> None:
         if self._plan(self._ready(term, None), KEEP).kernel is None:
@@ -116,7 +126,9 @@ class Values:
         return plan.kernel is None or plan.width > math.prod(term.shape)
 
     def _run(self, result: Any, reduction: Reduction, others: InUse | None) -> Any:
-        plan = self._plan(self._ready(result, others), reduction)
+        ready = self._ready(result, others)
+        plan = self._plan(ready, reduction)
+        self.read_positions.update(_positions_in(ready))
         if plan.kernel is None and reduction is not KEEP:
             self._unfused.update(terms_in(result))
         graph = self.ends.graph()
@@ -151,7 +163,7 @@ class Values:
         return _substituted(result, (*self.read_from.items(),)) if self.read_from else result
 
 
-def is_computed_by_torch(term: Term) -> bool:
+def _is_computed_by_torch(term: Term) -> bool:
     """Whether it may be a view, which must share its memory, or draws random numbers."""
     if term.function is among_neighbours:
         return False
@@ -173,6 +185,11 @@ def _has_product(term: Term) -> bool:
 
 
 parts = lru_cache(maxsize=1 << 12)(parts_of)
+
+
+@lru_cache(maxsize=1 << 12)
+def _positions_in(result: Any) -> list[int]:
+    return [each.position for each in parts(result) if each.function is None]
 
 
 @lru_cache(maxsize=1 << 12)

@@ -73,7 +73,7 @@ def check_relations(relations: Tensor, count: int) -> None:
     if is_plain_eager() and _small_ids_below(relations, count) is not None:
         return
     if relations.numel() and not relations.is_meta:
-        lowest, highest = map(int, torch.aminmax(relations))
+        lowest, highest = torch.stack(torch.aminmax(relations)).tolist()
         if lowest < 0 or highest >= count:
             raise ValueError(f"relations must be from 0 to {count - 1}, not {lowest} to {highest}")
 
@@ -112,19 +112,24 @@ def check_ids(edges: Tensor, num_src: int, num_dst: int) -> None:
     """Raise, naming the first edge that leaves the graph."""
     if edges.shape[1] == 0 or edges.is_meta:
         return
-    # NumPy costs less per call, which is what counts on small graphs.
-    is_small = edges.is_cpu and edges.shape[1] < _SMALL
-    rows: Any = edges.numpy() if is_small else edges
-    for ids, count, end in zip(rows, (num_src, num_dst), ("source", "target"), strict=True):
-        lowest, highest = (ids.min(), ids.max()) if is_small else ids.aminmax()
-        if int(lowest) < 0 or int(highest) >= count:
-            wide = torch.as_tensor(ids, device=edges.device).long()
+    ends = zip(_ranges(edges), (num_src, num_dst), ("source", "target"), strict=True)
+    for row, ((lowest, highest), count, end) in enumerate(ends):
+        if lowest < 0 or highest >= count:
+            wide = edges[row].long()
             edge = int(((wide < 0) | (wide >= count)).nonzero()[0])
             source, target = edges[:, edge].tolist()
             raise ValueError(
                 f"edge {edge} ({source} -> {target}) is out of range: "
                 f"its {end} must be at least 0 and below the {count} {end} nodes"
             )
+
+
+def _ranges(ids: Tensor) -> list[tuple[int, int]]:
+    """The lowest and highest id of each row. A device is waited for once."""
+    if ids.is_cpu and ids.shape[1] < _SMALL:  # NumPy costs less per call
+        return [(int(row.min()), int(row.max())) for row in ids.numpy()]
+    bounds = torch.stack([bound for row in ids for bound in row.aminmax()]).tolist()
+    return list(zip(bounds[::2], bounds[1::2], strict=True))
 
 
 def without_transforms(edges: Tensor) -> Tensor:

@@ -35,7 +35,8 @@ class Operator(ABC):
     """The registered operator's arguments after the graph, and its results."""
 
     def __init__(self) -> None:
-        _LIBRARY.define(f"{self.name}({_KEY}, {self.schema}")
+        # A CUDA graph would replay the forms of the edges that it recorded, whatever came later.
+        _LIBRARY.define(f"{self.name}({_KEY}, {self.schema}", tags=[torch.Tag.cudagraph_unsafe])
         _LIBRARY.impl(self.name, self._run_recorded, "CompositeExplicitAutograd")
         _LIBRARY.impl(self.name, self._differentiate_recorded, "Autograd")
         # torch.library.register_fake would import torch._dynamo's dependencies to name a line.

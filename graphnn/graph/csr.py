@@ -1,18 +1,20 @@
 """Edges grouped by the row that they are reduced into, and that work cut into even pieces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from graphnn.graph.checks import TINY, as_count
 from graphnn.runtime.interrupts import import_whole
+from graphnn.runtime.modes import outside_modes
 
 # These depend on the device type alone, so that sums keep their order on any thread count.
-SEGMENT_EDGES = {"cpu": 1024, "cuda": 256}
+SEGMENT_EDGES = {"cpu": 1024, "cuda": 64}
 TASK_COST = 2048
 ROW_COST = 4  # in edges
 
@@ -45,11 +47,29 @@ class Segments:
     edge: Tensor  # [E]
     num_slots: int
     hubs: "Segments | None"
+    joins_pieces: bool = False  # whether these are the `hubs` of others
 
     @property
     def arrays(self) -> tuple[Tensor, ...]:
         """What every kernel takes first."""
         return self.offsets, self.row, self.slot, self.neighbour, self.edge
+
+    @cached_property
+    def count(self) -> int:
+        return self.row.shape[0]
+
+    @cached_property
+    def order(self) -> Tensor:
+        """For a GPU, which walks segments side by side: the longest first if any row is a hub."""
+        with outside_modes():
+            if self.hubs is None:
+                return _ids(self.count, self.row)
+            return self.offsets.diff().short().argsort(descending=True, stable=True).int()
+
+    @cached_property
+    def addresses(self) -> tuple[int, ...]:
+        """Those of `order` and the `arrays`."""
+        return tuple(each.data_ptr() for each in (self.order, *self.arrays))
 
     @cached_property
     def num_tasks(self) -> int:
@@ -136,19 +156,19 @@ def split_hubs(csr: Csr) -> Segments:
     ends: Any = csr.offsets.numpy() if rows.is_cpu else csr.offsets
     if csr.edge.shape[0] <= limit or (ends[1:] - ends[:-1]).max() <= limit:
         return _whole_rows(csr, rows)
-    degree = csr.offsets.diff()
-    pieces = ((degree - 1) // limit + 1).clamp_(min=1)
-    row = rows.repeat_interleave(pieces)
-    first = pieces.cumsum(0, dtype=torch.int32) - pieces
-    starts = csr.offsets[row] + (_ids(row.shape[0], row) - first[row]) * limit
+    cuts = (csr.offsets.diff() - 1).clamp_(min=0) // limit
+    (hubs,) = cuts.nonzero(as_tuple=True)
+    hub_offsets = pad((cuts[hubs] + 1).cumsum(0, dtype=torch.int32), (1, 0))
+    slots = _ids(int(hub_offsets[-1]), rows)
+    total = count - len(hubs) + len(slots)
+    row = rows.repeat_interleave(cuts + 1, output_size=total)
+    first = rows + cuts.cumsum(0, dtype=torch.int32) - cuts
+    starts = csr.offsets[row] + (_ids(total, row) - first[row]) * limit
     offsets = torch.cat([starts, csr.offsets[-1:]])
-    is_hub = pieces > 1
-    is_piece = is_hub[row]
+    is_piece = cuts[row] > 0
     slot = torch.where(is_piece, is_piece.cumsum(0, dtype=torch.int32) - 1, -1)
-    slots = _ids(int(is_piece.sum()), row)
-    hub_offsets = torch.cat([slots[:1], pieces[is_hub].cumsum(0, dtype=torch.int32)])
-    hubs = _whole_rows(Csr(hub_offsets, slots, slots), rows[is_hub])
-    return Segments(_tasks(offsets), offsets, row, slot, csr.neighbour, csr.edge, len(slots), hubs)
+    join = replace(_whole_rows(Csr(hub_offsets, slots, slots), hubs.int()), joins_pieces=True)
+    return Segments(_tasks(offsets), offsets, row, slot, csr.neighbour, csr.edge, len(slots), join)
 
 
 @cache

@@ -10,6 +10,7 @@ from torch import Tensor
 from graphnn.graph.checks import as_count, check_relations
 from graphnn.graph.csr import sort_by_row
 from graphnn.graph.graph import Graph
+from graphnn.graph.pairs import Pairs, find_pairs
 from graphnn.graph.snapshots import Snapshot, is_same, snapshot
 from graphnn.runtime.modes import is_tracing, outside_modes
 
@@ -19,7 +20,7 @@ MIN_TILES = 8
 
 
 class Groups(NamedTuple):
-    """Edges sorted by tile of targets, then relation, then target.
+    """For the CPU: edges sorted by tile of targets, then relation, then target.
 
     The edges with one target and relation are a pair: their sources are summed before the
     product. The pairs with one tile and relation are a group, in which no target repeats.
@@ -45,6 +46,10 @@ def group_by_relation(graph: Graph, relations: Tensor, count: int, batch: int) -
     bits = (int(max(wanted, MIN_GROUP_ROWS / batch, 1)) - 1).bit_length()
     group = _group_with_numpy if graph.is_tiny() else _group
     return _derive(graph, relations, (count, bits), lambda: group(graph, relations, count, bits))
+
+
+def pair_by_relation(graph: Graph, relations: Tensor, count: int) -> Pairs:
+    return _derive(graph, relations, ("pairs", count), lambda: find_pairs(graph, relations, count))
 
 
 def _count_groups(graph: Graph, count: int, tile_bits: int) -> tuple[int, int]:
@@ -96,7 +101,9 @@ def relation_degree(graph: Graph, relations: Tensor, count: int) -> Tensor:
         ordered = keys.sort().values
         return torch.searchsorted(ordered, keys, right=True) - torch.searchsorted(ordered, keys)
 
-    count_edges = _count_with_numpy if graph.is_tiny() else _count_from_groups
+    count_edges = _count_from_groups if graph.device.type == "cpu" else _count_from_pairs
+    if graph.is_tiny():
+        count_edges = _count_with_numpy
     return _derive(
         graph, relations, ("degree", count), lambda: count_edges(graph, relations, count)
     )
@@ -106,6 +113,11 @@ def _count_from_groups(graph: Graph, relations: Tensor, count: int) -> Tensor:
     found = group_by_relation(graph, relations, count, 1)
     sizes = found.offsets.diff()
     return torch.empty_like(found.edge).index_put_((found.edge,), sizes.repeat_interleave(sizes))
+
+
+def _count_from_pairs(graph: Graph, relations: Tensor, count: int) -> Tensor:
+    to_pairs = pair_by_relation(graph, relations, count).from_sources
+    return to_pairs.csr().offsets.diff().index_select(0, to_pairs.endpoints()[1])
 
 
 def _count_with_numpy(graph: Graph, relations: Tensor, count: int) -> Tensor:

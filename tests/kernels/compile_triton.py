@@ -47,6 +47,7 @@ def compile_instead_of_launching(kernel, grid):
             "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
             "registers": int(re.search(r"REG:(\d+)", usage)[1]),
             "has_atomics": bool(re.search(r"\b(atom|red)\.", ptx)),
+            "has_tensor_cores": "mma" in ptx,
             "has_wide_loads": "ld.global.v4" in ptx,
         }
         print(json.dumps(facts))

@@ -1,10 +1,14 @@
 """The interpreter accepts code that the compiler rejects, so every kernel is also compiled."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import run_python
+
+from graphnn.kernels import devices
 
 KERNELS = {
     "relation.cuda._product",
@@ -24,3 +28,14 @@ def test_compiles_without_spills_or_atomics(capability):
     assert {kernel["name"] for kernel in kernels} == {f"graphnn.kernels.{name}" for name in KERNELS}
     assert [kernel for kernel in kernels if kernel["stack"] or kernel["has_atomics"]] == []
     assert [k for k in kernels if k["case"] == "plain" and not k["has_wide_loads"]] == []
+    on_tensor_cores = {k["name"] for k in kernels if k["case"] == "wide" and k["has_tensor_cores"]}
+    assert on_tensor_cores == {f"graphnn.kernels.{name}" for name in KERNELS if "relation" in name}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Triton's own builds are for Linux")
+def test_a_gpu_without_a_c_compiler_is_told_the_remedy(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.warns(UserWarning, match="apt install gcc"):
+        assert not devices.triton_can_launch()

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from graphnn.kernels.cuda_tiles import accumulator_type
+from graphnn.kernels.cuda_tiles import OPTIONS, accumulator_type
 from graphnn.kernels.dropout import reference
 
 BLOCK = 1024
@@ -30,5 +30,5 @@ def _drop(x, out, size, seed, least, gain: tl.float64, ACC: tl.constexpr, BLOCK:
 
 
 def drop(x: Tensor, seed: Tensor, p: float, out: Tensor) -> None:
-    options = reference.threshold(p), reference.gain(p), accumulator_type(x.dtype), BLOCK
-    _drop[(triton.cdiv(x.numel(), BLOCK),)](x, out, x.numel(), seed, *options)
+    constants = reference.threshold(p), reference.gain(p), accumulator_type(x.dtype), BLOCK
+    _drop[(triton.cdiv(x.numel(), BLOCK),)](x, out, x.numel(), seed, *constants, **OPTIONS)

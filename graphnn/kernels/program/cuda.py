@@ -1,7 +1,7 @@
-"""The Triton back end. A program owns one segment and one tile of the outer axes.
+"""The Triton back end. A program owns a few segments and one tile of the outer axes.
 
-Each value has an axis of edges first. Every lane of it folds its own edges, and the lanes are
-merged at the end.
+Each value has an axis of edges first, and then one of segments. Every lane of the first folds its
+own edges, and the lanes are merged at the end.
 """
 
 import hashlib
@@ -31,6 +31,10 @@ KEEP_DENORMALS = {} if torch.version.hip else {"enable_reflect_ftz": False}
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _OVER_LANES = {"total": "sum", "largest": "max", "smallest": "min"}
 _ROWS = {TARGET: "i", SOURCE: "j", EDGE: "e", SHARED: "0"}
+_TASK = "task.to(tl.int64)"
+_BY_EDGE, _BY_SEGMENT, _ONCE = "BLOCK_EDGES, BLOCK_ROWS", "1, BLOCK_ROWS", "1, 1"
+"""The first two axes of a value."""
+_LANES = {"j": _BY_EDGE, "e": _BY_EDGE, "i": _BY_SEGMENT, "slot": _BY_SEGMENT}
 
 
 class _TritonWriter(Writer):
@@ -41,10 +45,11 @@ class _TritonWriter(Writer):
         self.lines: list[str] = []
         self.depth = 1
         self.names = {each.current: f"fold{each.current.detail}" for each in self.folds}
+        self.line("task, tile = tl.program_id(0) // tiles, tl.program_id(0) % tiles")
         self.line(
-            "segment, tile = (tl.program_id(0) // tiles).to(tl.int64), tl.program_id(0) % tiles"
+            "exists, start, stop, i, slot = "
+            "read_segments(order, offsets, rows, slots, count, task, BLOCK_ROWS)"
         )
-        self.line("start, stop, i, slot = read_segment(offsets, rows, slots, segment)")
         for axis in sorted(self.shapes):
             self.line(f"size{axis} = units{axis} * UNIT{axis}")
             if axis in step.outer:
@@ -53,39 +58,40 @@ class _TritonWriter(Writer):
                 self.line(f"tile = tile // count{axis}")
             elif axis not in looped:
                 self._open(axis, "0")
-        self._write_segment()
+        self._write_segments()
 
-    def _write_segment(self) -> None:
+    def _write_segments(self) -> None:
         step = self.step
         self.prepare(step.per_edge(), PER_TARGET)
         self.run([(each.start, partial(self._begin, each)) for each in self.folds])
-        with self._block("while start < stop:"):
-            self.line("real, j, e = read_edges(neighbours, edges, start, stop, BLOCK_EDGES)")
+        turns = "for turn in range(0, tl.max(stop - start), UNROLL * BLOCK_EDGES):"
+        with self._block(turns), self._block("for part in tl.static_range(UNROLL):"):
+            self.line("at = start + turn + part * BLOCK_EDGES")
+            self.line("real, j, e = read_edges(neighbours, edges, at, stop, BLOCK_EDGES)")
             stores = [self._store(x, f"out{at}", "e") for at, x in enumerate(step.at_edges)]
             self.run([*stores, *((each.step, partial(self._advance, each)) for each in self.folds)])
-            self.line("start += BLOCK_EDGES")
         self.run(
             [(each.merge, partial(self.names.__setitem__, each.current)) for each in self.folds]
         )
         # By masks: Triton 3.6 fails to compile a branch around these stores.
         outs = enumerate(step.at_targets, len(step.at_edges))
-        stores = [self._store(x, f"out{at}", "i", "slot < 0") for at, x in outs]
+        stores = [self._store(x, f"out{at}", "i", "exists & (slot < 0)") for at, x in outs]
         for x in (each.current for each in step.variables):
-            stores.append(self._store(x, f"buffer{x.detail}", "slot", "slot >= 0"))
+            stores.append(self._store(x, f"buffer{x.detail}", "slot", "exists & (slot >= 0)"))
         for x in (each.current for each in step.grand_totals):
-            stores.append(self._store(x, f"buffer{x.detail}", "segment"))
+            stores.append(self._store(x, f"buffer{x.detail}", _TASK))
         self.run(stores)
 
     def source(self) -> str:
         step, axes = self.step, sorted(self.shapes)
         parameters = [
-            "offsets, rows, slots, neighbours, edges, tiles",
+            "order, offsets, rows, slots, neighbours, edges, count, tiles",
             *(f"units{axis}" for axis in axes),
             *(f"in{at}" + ": tl.float64" * (side == NUMBER) for at, side in enumerate(step.sides)),
             *(f"out{at}" for at in range(len(step.at_edges) + len(step.at_targets))),
             *(f"buffer{at}" for at in range(len(self.folds))),
             *(f"{name}{axis}: tl.constexpr" for name in ("UNIT", "BLOCK") for axis in axes),
-            "ACC: tl.constexpr, BLOCK_EDGES: tl.constexpr",
+            *(f"{name}: tl.constexpr" for name in ("ACC", "BLOCK_ROWS", "BLOCK_EDGES", "UNROLL")),
         ]
         return "\n".join([f"def _generated({', '.join(parameters)}):", *self.lines, ""])
 
@@ -105,9 +111,11 @@ class _TritonWriter(Writer):
         self.depth -= 1
 
     def _open(self, axis: int, start: str) -> None:
-        """The tile is its offsets within a row, and which of them exist; both [1, *blocks]."""
+        """The tile is its offsets within a row, and which of them exist; both [1, 1, *blocks]."""
         shape = self.shapes[axis]
-        along = self._named(f"({start} + tl.arange(0, BLOCK{axis}))[{'None, ' * len(shape)}:]")
+        along = self._named(
+            f"({start} + tl.arange(0, BLOCK{axis}))[None, {'None, ' * len(shape)}:]"
+        )
         offsets, inside = along, f"({along} < size{axis})"
         if len(shape) > 1:
             before, is_inside = (f"tl.expand_dims({each}, -1)" for each in self.tiles[shape[-2]])
@@ -124,18 +132,23 @@ class _TritonWriter(Writer):
 
     def _place(self, row: str, shape: Shape) -> tuple[str, str]:
         """The offsets of the tile within a tensor, and which of them exist."""
-        offsets, inside = ("tl.zeros((1,), tl.int32)", "tl.full((1,), 1, tl.int1)")
+        offsets, inside = ("tl.zeros((1, 1), tl.int32)", "tl.full((1, 1), 1, tl.int1)")
         if shape:
             offsets, inside = self.tiles[shape[-1]]
-        if row in ("j", "e"):
-            row, inside = _by_edge(row, shape), f"{inside} & {_by_edge('real', shape)}"
-        return " * ".join([row, *(f"size{axis}" for axis in shape)]) + f" + {offsets}", inside
+        if _LANES.get(row) == _BY_EDGE:
+            inside = f"{inside} & {_by_lane('real', shape)}"
+        if row in _LANES:
+            row = _by_lane(row, shape)
+        length = " * ".join(f"size{axis}" for axis in shape) or "1"
+        return f"{row} * ({length}) + {offsets}", inside
 
     def _store(self, x: Expr, tensor: str, row: str, only_if: str = "") -> Action:
         def write(value: str) -> None:
             offsets, inside = self._place(row, x.shape)
-            mask = f"{inside} & ({only_if})" if only_if else inside
-            block = _block(x.shape, "BLOCK_EDGES" if row == "e" else "1")
+            mask = f"{inside} & {_by_lane(f'({only_if})', x.shape)}" if only_if else inside
+            block = _block(x.shape, _LANES.get(row, _ONCE))
+            if row == _TASK:
+                value = f"tl.sum({value}, 1, keep_dims=True)"
             self.line(
                 f"tl.store({tensor} + ({offsets}), tl.broadcast_to({value}, {block}), {mask})"
             )
@@ -144,10 +157,10 @@ class _TritonWriter(Writer):
 
     def _begin(self, fold: Variable, value: str) -> None:
         x = fold.current
-        self.line(f"{self.names[x]} = tl.broadcast_to({value}, {_block(x.shape, 'BLOCK_EDGES')})")
+        self.line(f"{self.names[x]} = tl.broadcast_to({value}, {_block(x.shape, _BY_EDGE)})")
 
     def _advance(self, fold: Variable, value: str) -> None:
-        name, real = self.names[fold.current], _by_edge("real", fold.current.shape)
+        name, real = self.names[fold.current], _by_lane("real", fold.current.shape)
         self.line(f"{name} = tl.where({real}, {value}, {name})")
 
     def compute(self, x: Expr, *operands: str) -> str:
@@ -156,17 +169,17 @@ class _TritonWriter(Writer):
     def _leaf(self, x: Expr) -> str:
         if x.op == "constant":
             value = repr(x.detail) if math.isfinite(x.detail) else f'float("{x.detail}")'
-            return f"tl.full({_block(x.shape, '1')}, {value}, {'tl.int32' if x.is_id else 'ACC'})"
+            return f"tl.full({_block(x.shape, _ONCE)}, {value}, {'tl.int32' if x.is_id else 'ACC'})"
         if x.op == "edge":
             return "e.to(tl.int32)"
         if x.op == "first_edge":
-            return f"tl.load(edges + start + tl.arange(0, 1), start < stop, other={NO_EDGE})"
+            return f"tl.load(edges + start, start < stop, other={NO_EDGE})"
         if x.op == "variable":
             return self.names[x]
         if x.op == "random":
             return f"random_bits({self._place('e', x.shape)[0]}, in{x.detail}).to(ACC)"
         if (side := self.step.sides[x.detail]) == NUMBER:
-            return f"tl.full((1,), in{x.detail}, ACC)"
+            return f"tl.full((1, 1), in{x.detail}, ACC)"
         offsets, inside = self._place(_ROWS[side], x.shape)
         return f"tl.load(in{x.detail} + ({offsets}), {inside}, other=0)" + ".to(ACC)" * (
             not x.is_id
@@ -175,10 +188,10 @@ class _TritonWriter(Writer):
     def _operation(self, x: Expr, *operands: str) -> str:
         first = operands[0]
         if x.op == "spread":
-            block = _block(x.shape, f"{first}.shape[0]")
+            block = _block(x.shape, f"{first}.shape[0], {first}.shape[1]")
             return f"tl.broadcast_to(tl.expand_dims({first}, -1), {block})"
         if x.op == "sum":
-            return f"tl.sum({self._inside(x.operands[0], first)}, {len(x.shape) + 1})"
+            return f"tl.sum({self._inside(x.operands[0], first)}, {len(x.shape) + 2})"
         if x.op in _OVER_LANES:
             return f"tl.{_OVER_LANES[x.op]}({first}, 0, keep_dims=True)"
         if x.op in _INFIX:
@@ -194,19 +207,19 @@ class _TritonWriter(Writer):
 
     def sum_in_loop(self, x: Expr) -> str:
         (term,) = x.operands
-        lanes = "BLOCK_EDGES" if self.pace[x] > PER_TARGET else "1"
+        lanes = _BY_EDGE if self.pace[x] > PER_TARGET else _BY_SEGMENT
         total = self._named(f"tl.zeros({_block(term.shape, lanes)}, ACC)")
         self.run([(term, lambda value: self.line(f"{total} += {self._inside(term, value)}"))])
-        return self._named(f"tl.sum({total}, {len(term.shape)})")
+        return self._named(f"tl.sum({total}, {len(term.shape) + 1})")
 
 
 def _block(shape: Shape, lanes: str) -> str:
     return f"({', '.join([lanes, *(f'BLOCK{axis}' for axis in shape)])},)"
 
 
-def _by_edge(vector: str, shape: Shape) -> str:
-    """A vector with a number for each edge, shaped to go with a value."""
-    return f"{vector}[:{', None' * len(shape)}]" if shape else vector
+def _by_lane(numbers: str, shape: Shape) -> str:
+    """A number for each edge or segment, shaped to go with a value."""
+    return f"{numbers}[:, :{', None' * len(shape)}]" if shape else numbers
 
 
 @cache
@@ -217,10 +230,11 @@ def _kernel(step: Pass, looped: frozenset[int]) -> Any:
     file = f"<graphnn {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     scope: dict[str, Any] = {"__name__": __name__, "tl": tl, "random_bits": random_bits}
-    scope |= {"read_segment": cuda_tiles.read_segment, "read_edges": cuda_tiles.read_edges}
+    scope |= {"read_segments": cuda_tiles.read_segments, "read_edges": cuda_tiles.read_edges}
     exec(compile(text, file, "exec"), scope)  # written above from operation names and numbers
-    sizes = ["tiles", *(f"units{axis}" for axis in writer.shapes)]
-    return triton.jit(scope["_generated"], do_not_specialize=sizes)
+    sizes = ["count", "tiles", *(f"units{axis}" for axis in writer.shapes)]
+    graph = ["order", "offsets", "rows", "slots", "neighbours", "edges"]
+    return triton.jit(scope["_generated"], do_not_specialize=[*graph, *sizes])
 
 
 class Launcher:
@@ -231,25 +245,40 @@ class Launcher:
         folds = (*step.variables, *step.grand_totals)
         self.is_possible = all(looped.isdisjoint(each.current.shape) for each in folds)
         self._kernel = partial(_kernel, step, looped)
-        self._widest = max(math.prod(blocks[axis] for axis in shape) for shape in step.shapes())
+        self.columns = max(math.prod(blocks[axis] for axis in shape) for shape in step.shapes())
         self._tiles = math.prod(triton.cdiv(sizes[axis], blocks[axis]) for axis in step.outer)
         # Triton needs to know that a size is a multiple of a vector to load whole vectors.
         units = [math.gcd(size, 8) for size in sizes]
         self._sizes = [size // unit for size, unit in zip(sizes, units, strict=True)]
         self._constants = (*units, *blocks, cuda_tiles.accumulator_type(dtype))
-        is_light = (
+        self._is_light = (
             len(step.variables) == 1 and len(sizes) == len(step.outer) and len(step.sides) < 5
         )
-        self._per_thread = 16 if is_light else 4
+        self._compiled: dict[tuple[Any, ...], Any] = {}
+
+    def tile(self, segments: Segments) -> cuda_tiles.Tile:
+        return cuda_tiles.tile_for(self.columns, self._is_light, segments.joins_pieces)
 
     def num_tasks(self, segments: Segments) -> int:
-        return segments.row.shape[0]
+        return -(-segments.count // self.tile(segments).rows)
 
     def __call__(self, segments: Segments, arguments: list[Any]) -> None:
-        options = cuda_tiles.block_shape(segments, self._widest, self._per_thread)
-        options |= cuda_tiles.KEEP_REGISTERS | KEEP_DENORMALS
-        launch = self._kernel()[(self.num_tasks(segments) * self._tiles,)]
-        launch(*segments.arrays, self._tiles, *self._sizes, *arguments, *self._constants, **options)
+        """Triton takes longer to find a compiled kernel than most take to run, so we keep them."""
+        tile = self.tile(segments)
+        grid = -(-segments.count // tile.rows) * self._tiles, 1, 1
+        sizes = segments.count, self._tiles, *self._sizes
+        constants = *self._constants, tile.rows, tile.edges, tile.unroll
+        words = [x if type(x) is float else x.data_ptr() for x in arguments]
+        # A kernel is compiled for the types of its tensors, and for which are aligned.
+        key = tile, *[(x.dtype, x.data_ptr() % 16) for x in arguments if type(x) is not float]
+        if (compiled := self._compiled.get(key)) is not None:
+            compiled[grid](*segments.addresses, *sizes, *words, *constants)
+            return
+        options = {"num_warps": tile.warps} | cuda_tiles.OPTIONS | KEEP_DENORMALS
+        graph = segments.order, *segments.arrays
+        compiled = self._kernel()[grid](*graph, *sizes, *arguments, *constants, **options)
+        if not torch.version.hip:  # there a kernel also depends on the tensors' sizes
+            self._compiled[key] = compiled
 
 
 def _blocks(step: Pass, sizes: tuple[int, ...]) -> tuple[list[int], frozenset[int]]:

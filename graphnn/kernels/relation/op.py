@@ -8,7 +8,7 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.graph.relations import group_by_relation
 from graphnn.kernels.cpu_only.linear.op import MIN_ELEMENTS, sum_rows
-from graphnn.kernels.devices import version
+from graphnn.kernels.devices import uses_triton, version
 from graphnn.kernels.operator import Gradients, Operator, Saved, readable, require_rows
 from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.memory import accumulator, empty
@@ -40,11 +40,14 @@ class RelationProduct(Operator):
         count, parts, inner, width = weight.shape
         if x.shape[2] != parts * inner:
             raise ValueError(f"{self.name} was traced for width {parts * inner}, not {x.shape[2]}")
+        has_work = x.numel() and weight.numel() and relations.numel()
+        if has_work and uses_triton(x.device):
+            return version("relation", x).product(graph, relations, scale, x, weight, bias)
         wide = accumulator(x.dtype)
         out = empty((graph.num_dst, x.shape[1], parts * width), wide, x.device)
         out = out.zero_() if bias is None else out.copy_(bias)
         groups = group_by_relation(graph, relations, count, max(x.shape[1], 1))
-        if out.numel() and x.numel() and relations.numel():
+        if has_work:
             version("relation", x).product(groups, scale, x.to(wide), weight.to(wide), out)
         return out.to(x.dtype)
 
@@ -119,6 +122,8 @@ class RelationOuter(Operator):
         if not (x.numel() and y.numel() and relations.numel()):
             return self.fake(graph, *arguments).zero_()
         shape, wide = (count, parts, x.shape[2] // parts, y.shape[2] // parts), accumulator(x.dtype)
+        if uses_triton(x.device):
+            return version("relation", x).outer(graph, relations, scale, x, y, shape)
         groups = group_by_relation(graph, relations, count, x.shape[1])
         out = version("relation", x).outer(groups, scale, x.to(wide), y.to(wide), shape)
         return out.to(x.dtype).contiguous()

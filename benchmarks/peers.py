@@ -53,7 +53,8 @@ def pyg_steps(name: str, x: Tensor, edges: Tensor, compiled: bool) -> dict[str, 
         matrix = to_torch_csr_tensor(edges.flip(0), *weights, size=(nodes, nodes))
         steps["pyg-csr"] = forward_and_backward(layer, x, matrix)
     if compiled:
-        torch.compiler.reset()
+        if x.is_cpu:  # on a GPU, several cases are compiled before any is timed
+            torch.compiler.reset()
         steps["pyg-compiled"] = forward_and_backward(
             torch.compile(layer, dynamic=False), x, edges, *weights
         )

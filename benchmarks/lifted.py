@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 import graphnn as gnn
-from benchmarks.graphs import molecules, power_law
+from benchmarks.graphs import Edges, molecules, power_law
 from benchmarks.memory import peak_mebibytes
 from benchmarks.pyg_layers import CASES, Inputs, prepared
 from benchmarks.timing import Step, race, report
@@ -21,29 +21,23 @@ WIDTH = 64
 NARROW = dict.fromkeys(("DNAConv", "FastRGCNConv", "NNConv", "RGATConv", "ViS_MP"), 16)
 
 
-def batches(count: int, size: int) -> list[tuple[Tensor, int]]:
-    """Batches of molecules that have other edges each."""
-    edges, nodes = molecules(size)
-    return [(edges[:, torch.randperm(edges.shape[1])], nodes) for _ in range(count)]
-
-
-GRAPHS: dict[str, Callable[[], list[tuple[Tensor, int]]]] = {
-    "molecules": lambda: batches(5, 128),
+GRAPHS: dict[str, Callable[[], list[Edges]]] = {
+    "molecules": lambda: [molecules(count) for count in range(130, 125, -1)],
     "100k": lambda: [power_law(10_000, 100_000)],
     "2M": lambda: [power_law(100_000, 2_000_000)],
 }
 
 
-def step_of(layer: nn.Module, given: Inputs, calls: list[tuple[Any, ...]]) -> Step:
-    """With several `calls`, they take turns, and each brings its edges in a new tensor."""
-    leaves, turns, grads = [*given.leaves.values(), *layer.parameters()], cycle(calls), []
+def step_on(layer: nn.Module, given: Inputs, arguments: tuple[Any, ...], is_new: bool) -> Step:
+    """If the edges are to be new, each call brings them in a new tensor, as a loader does."""
+    leaves, grads = [*given.leaves.values(), *layer.parameters()], []
 
     def renewed(x: Any) -> Any:
         is_edges = isinstance(x, Tensor) and x.dtype == torch.int64 and x.dim() == 2
-        return x.clone() if is_edges and len(calls) > 1 else x
+        return x.clone() if is_edges and is_new else x
 
     def step() -> None:
-        outs = [x for x in tree_leaves(layer(*map(renewed, next(turns)))) if x is not None]
+        outs = [x for x in tree_leaves(layer(*map(renewed, arguments))) if x is not None]
         if outs[0].requires_grad:
             grads.extend(map(torch.randn_like, outs[len(grads) :]))
             torch.autograd.grad(outs, leaves, grads, allow_unused=True)
@@ -51,16 +45,19 @@ def step_of(layer: nn.Module, given: Inputs, calls: list[tuple[Any, ...]]) -> St
     return step
 
 
-def contenders(
-    name: str, graphs: list[tuple[Tensor, int]], width: int, device: str
-) -> dict[str, Step]:
+def in_turns(steps: list[Step]) -> Step:
+    for step in steps[1:]:  # `race` warms up only one
+        step()
+    turns = cycle(steps)
+    return lambda: next(turns)()
+
+
+def contenders(name: str, graphs: list[Edges], width: int, device: str) -> dict[str, Step]:
     inputs = [Inputs(edges.to(device), nodes, width) for edges, nodes in graphs]
-    for given in inputs:
-        given.leaves = inputs[0].leaves
     layer = prepared(name, inputs[0])[0]
-    calls = [CASES[name].arguments(given) for given in inputs]
+    calls = [(given, CASES[name].arguments(given), len(graphs) > 1) for given in inputs]
     both = {"graphnn": gnn.lift(layer), "pyg": layer}
-    return {key: step_of(each, inputs[0], calls) for key, each in both.items()}
+    return {key: in_turns([step_on(each, *call) for call in calls]) for key, each in both.items()}
 
 
 def main() -> None:

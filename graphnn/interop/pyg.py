@@ -135,6 +135,8 @@ def convert(layer: Any) -> bool:
     for name in layer.absent:
         if not hasattr(layer, name):
             setattr(layer, name, None)
+    for part in _projections(layer):
+        part.__class__ = Linear
     if isinstance(layer, AttentionLayer):
         layer.out_width = layer.out_channels * (layer.heads if layer.concat else 1)
     return True

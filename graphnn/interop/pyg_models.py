@@ -7,6 +7,7 @@ from torch_geometric import nn as theirs
 
 from graphnn.interop import aggregations, norms, pyg
 from graphnn.interop.faster_functions import with_faster_functions
+from graphnn.interop.linear import with_our_product
 from graphnn.interop.message_passing import with_lazy_edges
 from graphnn.interop.subclassing import extend
 from graphnn.nn.graph.pyg_tools import OpenToTools
@@ -22,7 +23,7 @@ def convert(model: Module) -> None:
         if "forward" in vars(part):
             continue
         if type(part) is theirs.Linear:
-            part.__class__ = pyg.Linear
+            extend(part, with_our_product)
         elif type(part) in aggregations.CLASSES:
             extend(part, aggregations.in_one_pass)
         elif type(part) in norms.CLASSES:

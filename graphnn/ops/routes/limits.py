@@ -19,6 +19,7 @@ STORED_CHUNKS = 8  # a value with a row for each edge is stored whole unless it 
 
 # lifted models: below these, PyG's own code runs
 LIFTED_EDGES = {"cpu": 1024, "cuda": 1024}
+PROJECTED_NUMBERS = 1 << 20  # in the input or the output of PyG's `Linear`, whichever has more
 POOLED_NUMBERS = 1 << 17  # in the input of a maximum over each graph, on the CPU
 NORMALISED_NUMBERS = 1 << 19  # in that of a norm within each graph
 

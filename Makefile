@@ -17,7 +17,7 @@ lint: .venv/.lint
 	$(BIN)/lint-imports
 
 docs: .venv/.examples
-	$(BIN)/python docs/build.py
+	$(BIN)/python -m docs.build
 
 # DGL is a peer to time, never a dependency. Its own requirements would replace torch.
 # Its wheel for Python 3.11 also runs on later ones, by calling its library through ctypes.
@@ -32,6 +32,7 @@ bench: .venv/.examples .venv/peers
 	$(BIN)/python -m benchmarks.classic
 	$(BIN)/python -m benchmarks.networks
 	$(BIN)/python -m benchmarks.messages
+	$(BIN)/python -m benchmarks.lifted --memory
 	$(BIN)/python -m benchmarks.survey
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.neighbours

@@ -1,12 +1,17 @@
-"""Writes the API reference from the docstrings, and the README's picture: `make docs`."""
+"""Writes the API reference, the table of PyG's layers and the README's picture: `make docs`."""
 
 import inspect
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
+
+import torch
 
 import graphnn as gnn
+from benchmarks.pyg_layers import CASES, NEED_EXTENSIONS, Inputs, prepared
+from graphnn.ops.routes import limits
 
 FOLDER = Path(__file__).parent
 MODULES = {
@@ -15,6 +20,12 @@ MODULES = {
     "gnn.nn": gnn.nn,
     "gnn.models": gnn.models,
     "gnn.data": gnn.data,
+}
+FUSED, UNTRIED = "fused", "not tried, since they need PyG's compiled extensions"
+WAYS = {
+    "left to PyG": "PyG's code runs",
+    "with some rows stored for each edge": "a row (for each|per) edge",
+    "in chunks": "chunks",
 }
 # These are public so that graphnn's operators can reach them, and are not for users.
 INTERNAL = {
@@ -109,6 +120,27 @@ def reference() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def way_of(name: str) -> str:
+    """How a lifted layer runs on 2M edges, from a small graph with limits to match."""
+    edges, generator = 4096, torch.Generator().manual_seed(0)
+    given = Inputs(torch.randint(200, (2, edges), generator=generator), 200, width=32)
+    layer, arguments = prepared(name, given)
+    numbers = limits.CHUNK_NUMBERS["cpu"] * edges // 2_000_000
+    with patch.dict(limits.CHUNK_NUMBERS, cpu=numbers):
+        reasons = " ".join(step.why for step in gnn.explain(gnn.lift(layer), *arguments))
+    return next((way for way, sign in WAYS.items() if re.search(sign, reasons)), FUSED)
+
+
+def with_layer_table(page: str) -> str:
+    ways = {name: way_of(name) for name in CASES} | dict.fromkeys(NEED_EXTENSIONS, UNTRIED)
+    rows = ["| Runs | Layers |", "|---|---|"]
+    for way in (FUSED, *reversed(WAYS), UNTRIED):
+        names = [f"`{name}`" for name in sorted(ways) if ways[name] == way]
+        rows.append(f"| {way} ({len(names)}) | {', '.join(names) or 'none'} |")
+    table = "\n".join(["<!-- table of layers -->", *rows, "", "<!-- end of table -->"])
+    return re.sub("<!-- table of layers -->.*<!-- end of table -->", table, page, flags=re.DOTALL)
+
+
 def picture() -> None:
     from matplotlib import pyplot
 
@@ -127,4 +159,5 @@ def picture() -> None:
 
 if __name__ == "__main__":
     (FOLDER / "api.md").write_text(reference())
+    (FOLDER / "moving.md").write_text(with_layer_table((FOLDER / "moving.md").read_text()))
     picture()

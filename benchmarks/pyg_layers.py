@@ -134,6 +134,12 @@ def _pna(width: int, **options: Any) -> nn.Module:
     return pyg.PNAConv(width, width, deg=torch.arange(8), **defaults | options)
 
 
+def _rgat(width: int, **options: Any) -> nn.Module:
+    layer = _with_heads(pyg.RGATConv, RELATIONS)(width, **options)
+    nn.init.normal_(layer.l2)  # which PyG leaves as it found the memory
+    return layer
+
+
 _KINDS = ["a", "b"], [("a", "to", "b"), ("b", "to", "a")]
 
 CASES: dict[str, Case] = {
@@ -192,7 +198,7 @@ CASES: dict[str, Case] = {
         lambda w, **options: pyg.PointNetConv(mlp(w + 3, w, w), **options), _with_pos
     ),
     "PointTransformerConv": Case(_square(pyg.PointTransformerConv), _with_pos),
-    "RGATConv": Case(_with_heads(pyg.RGATConv, RELATIONS), _with_type),
+    "RGATConv": Case(_rgat, _with_type),
     "RGCNConv": Case(_square(pyg.RGCNConv, RELATIONS), _with_type),
     "ResGatedGraphConv": Case(_square(pyg.ResGatedGraphConv)),
     "SAGEConv": Case(_square(pyg.SAGEConv)),

@@ -1,6 +1,7 @@
 """Random inputs, dense oracles, and the one comparison of values and gradients."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -74,6 +75,18 @@ def run_python(*arguments, **environment):
     )  # fmt: skip
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
     return done.stdout
+
+
+def torchrun(*arguments):
+    """Runs a script in two processes."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    command = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    settings = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", "GLOO_SOCKET_IFNAME": "lo"}
+    return subprocess.run(
+        [sys.executable, *command, f"--master-port={port}", *map(str, arguments)],
+        env=os.environ | settings, capture_output=True, text=True, timeout=300, check=False,
+    )  # fmt: skip
 
 
 def labelled_graph(links, nodes=1000):

@@ -123,6 +123,12 @@ def test_documentation(page, tmp_path, monkeypatch):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
 
 
+def test_the_table_of_pygs_layers_is_current():
+    page = (ROOT / "docs/moving.md").read_text()
+    with_table = runpy.run_path(str(ROOT / "docs/build.py"))["with_layer_table"]
+    assert with_table(page) == page, "run make docs"
+
+
 def test_the_api_reference_is_current():
     written = runpy.run_path(str(ROOT / "docs/build.py"))["reference"]()
     # Signatures that come from torch change with its version.

@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 import torch
-from helpers import assert_same, leaf, random_edges, run_python
+from helpers import ROOT, assert_same, leaf, random_edges, run_python, torchrun
 from own_pyg_layers import (
     FUSED,
     LAYERS,
@@ -419,6 +419,11 @@ def test_export(is_strict):
     program = torch.export.export(gnn.lift(layer), arguments, strict=is_strict)
     arguments = tuple(x.detach() for x in inputs())
     torch.testing.assert_close(program.module()(*arguments), layer(*arguments))
+
+
+def test_two_processes_train_as_one():
+    done = torchrun(ROOT / "tests/interop/lifted_worker.py")
+    assert done.stdout.count("agrees") == 2, done.stderr[-4000:]
 
 
 class Two(nn.Module):

@@ -1,6 +1,5 @@
 """Random programs of views, writes, scatters and gathers mean the same once they are lifted."""
 
-import os
 import random
 
 import pytest
@@ -10,11 +9,11 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter, softmax
 
 import graphnn as gnn
+from graphnn.ops.lazy import values
 from graphnn.ops.routes import limits
-from graphnn.ops.tracing import launching
 
 NODES, EDGES, WIDTH = 7, 24, 4
-PROGRAMS = int(os.environ.get("GRAPHNN_PROGRAMS", 150))
+PROGRAMS = 150
 
 
 def _assign(a, b, index):
@@ -80,22 +79,22 @@ class Random(MessagePassing):
         return torch.cat([each.flatten() for each in (out, x, z, self.kept)])
 
     def message(self, x_i, x_j, z, index):
-        choices, values = random.Random(self.seed), [x_i, x_j, z]
+        choices, found = random.Random(self.seed), [x_i, x_j, z]
         for _ in range(choices.randint(2, 9)):
-            a, b = choices.choice(values), choices.choice(values)
-            values.append(choices.choice(STEPS)(a, b, index))
-        self.kept = choices.choice([*values, torch.zeros(1), torch.zeros(1), torch.zeros(1)])
-        return values[-1] + choices.choice(values) if choices.random() < 0.7 else values[-1]
+            a, b = choices.choice(found), choices.choice(found)
+            found.append(choices.choice(STEPS)(a, b, index))
+        self.kept = choices.choice([*found, torch.zeros(1), torch.zeros(1), torch.zeros(1)])
+        return found[-1] + choices.choice(found) if choices.random() < 0.7 else found[-1]
 
 
 @pytest.fixture
 def without_new_kernels(monkeypatch, kernels):
     """Compiling one for each program would take minutes."""
-    run = launching.run_kernel
+    plan = values.best_plan
     monkeypatch.setattr(
-        launching,
-        "run_kernel",
-        lambda call, *rest: "not here" if call.traced else run(call, *rest),
+        values,
+        "best_plan",
+        lambda *key: plan(*key)._replace(kernel=None, obstacle="unwanted"),
     )
     monkeypatch.setattr(limits, "CHUNK_NUMBERS", {"cpu": 64})
     monkeypatch.setattr(limits, "STORED_CHUNKS", 2)

@@ -9,13 +9,14 @@ import torch
 
 from graphnn.graph import Graph
 from graphnn.kernels.devices import FLOATS
+from graphnn.kernels.program.launching import fits
 from graphnn.ops.reductions.several import Keep
 from graphnn.ops.routes import limits
 from graphnn.ops.routes.backend import Report, observer
 from graphnn.ops.routes.call import Call, Runner, Situation
 from graphnn.ops.routes.edgewise import Edgewise
 from graphnn.ops.tracing import chunks, compiled_chunks, launching, refusals, tails
-from graphnn.ops.tracing.plans import Plan, best_plan
+from graphnn.ops.tracing.plans import Kernel, Plan, best_plan
 from graphnn.ops.tracing.terms import (
     NotTraced,
     Term,
@@ -81,8 +82,9 @@ def in_chunks(call: Call, traced: Traced) -> Any:
     graph, plan = call.graph, traced.plan
     if not is_too_large(call, traced, plan.width):
         return "a row for each edge is small enough, or must be stored"
-    job, why = job_of(graph, plan), plan.obstacle or _TOO_WIDE
-    values = launching.hoisted_values(graph, plan, traced.inputs)
+    kernel = plan.kernel if plan.kernel and fits(plan.kernel.program, graph.device) else None
+    job, why = _job_of(graph, plan, kernel), plan.obstacle or _TOO_WIDE
+    values = launching.hoisted_values(graph, kernel or plan, traced.inputs)
     if is_tracing():
         return call.with_plus(compiled_chunks.in_chunks(job, graph, values))
     call.tell(f"it runs in {len(job.chunks(graph))} chunks, with recomputation, because {why}")
@@ -111,11 +113,12 @@ def run_plan(call: Call, plan: Plan, inputs: list[Any]) -> Any:
     return out
 
 
-def job_of(graph: Graph, plan: Plan) -> chunks.Job:
-    sides = tuple(term.side for term in plan.hoisted)
+def _job_of(graph: Graph, plan: Plan, kernel: Kernel | None) -> chunks.Job:
+    sides = tuple(term.side for term in (kernel or plan).hoisted)
+    run = partial(_on_edges, plan) if kernel is None else partial(_by_kernel, plan, kernel)
     size = limits.CHUNK_NUMBERS[graph.device.type] // max(plan.width, 1)
     keeps_edges = type(plan.reduction) is Keep
-    return chunks.Job(partial(_on_edges, plan), sides, size, setting(graph.device)[1], keeps_edges)
+    return chunks.Job(run, sides, size, setting(graph.device)[1], keeps_edges)
 
 
 def is_too_large(call: Call, traced: Traced, width: int) -> bool:
@@ -131,6 +134,11 @@ def _keeps_less(plan: Plan, width: int) -> bool:
     result = plan.result
     is_one_tensor = type(result) is Term and result.dtype in FLOATS and not is_tracing()
     return is_one_tensor and 2 * math.prod(result.shape) < width
+
+
+def _by_kernel(plan: Plan, kernel: Kernel, graph: Graph, values: Sequence[Any]) -> Any:
+    known = dict(zip(kernel.hoisted, values, strict=True))
+    return launching.run_kernel(Call(graph, None, plan.reduction), plan, [], known)
 
 
 def _on_edges(plan: Plan, graph: Graph, values: Sequence[Any]) -> Any:

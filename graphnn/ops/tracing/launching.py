@@ -16,7 +16,7 @@ from graphnn.ops.checks import check_plus
 from graphnn.ops.degree import degree_power
 from graphnn.ops.reductions.base import align
 from graphnn.ops.tracing.lowering import Leaf
-from graphnn.ops.tracing.plans import NodeWork, Plan, with_plus
+from graphnn.ops.tracing.plans import Kernel, NodeWork, Plan, with_plus
 from graphnn.ops.tracing.terms import SRC, Term, evaluate
 from graphnn.runtime.modes import is_plain_eager, is_tracing
 
@@ -24,18 +24,24 @@ if TYPE_CHECKING:
     from graphnn.ops.routes.call import Call
 
 
-def run_kernel(call: "Call", plan: Plan, inputs: list[Any]) -> Any:
-    """The call's result, or why there is no kernel for it."""
+def run_kernel(
+    call: "Call", plan: Plan, inputs: list[Any], known: dict[Term, Any] | None = None
+) -> Any:
+    """The call's result, or why there is no kernel for it.
+
+    A chunk has no `inputs`, and has instead the kernel's hoisted terms among those `known`.
+    """
     graph, kernel, plus = call.graph, plan.kernel, call.plus
     if kernel is None:
         return plan.obstacle
     program = kernel.program
     if not fits(program, graph.device):
         return "its rows are too wide for this device's kernels"
-    if kernel.positions is not None:
+    if kernel.positions is not None and known is None:
         values = [inputs[at] for at in kernel.positions]
     else:
-        inputs, known = _on_used_nodes(graph, kernel.node_work, inputs), dict[Term, Any]()
+        if known is None:
+            inputs, known = _on_used_nodes(graph, kernel.node_work, inputs), {}
         values = [
             _as_input(graph, evaluate(leaf.term, inputs, known), leaf, layout)
             for leaf, layout in zip(kernel.leaves, program.inputs, strict=False)
@@ -56,7 +62,7 @@ def run_kernel(call: "Call", plan: Plan, inputs: list[Any]) -> Any:
     return out if adds_plus else call.with_plus(out)
 
 
-def hoisted_values(graph: Graph, plan: Plan, inputs: list[Any]) -> list[Any]:
+def hoisted_values(graph: Graph, plan: Plan | Kernel, inputs: list[Any]) -> list[Any]:
     inputs, known = _on_used_nodes(graph, plan.node_work, inputs), dict[Term, Any]()
     return [evaluate(term, inputs, known) for term in plan.hoisted]
 

@@ -45,6 +45,7 @@ class Kernel(NamedTuple):
     leaves: list[Leaf]  # its first inputs. The reduction's own follow
     node_work: NodeWork
     positions: list[int] | None  # those of the leaves among the trace's inputs, if they all are
+    hoisted: list[Term]  # what a chunk needs to make the leaves: see `Plan`
 
 
 class Plan(NamedTuple):
@@ -93,9 +94,8 @@ def plan_of(result: Any, reduction: Reduction) -> Plan | str:
     except NotFused as error:
         kernel, obstacle = None, f"{error} has no kernel"
     result = _split(result, for_kernel=False)
-    parts = parts_of(result, _leaves_the_edges)
-    hoisted = [term for term in parts if _leaves_the_edges(term)]
-    width = max(math.prod(term.shape) for term in _with_rows(parts))
+    hoisted = _hoisted(result)
+    width = max(math.prod(term.shape) for term in _with_rows(parts_of(result, _leaves_the_edges)))
     growth = 0 if kernel is None else _edge_growth(kernel.leaves)
     return Plan(result, reduction, kernel, obstacle, hoisted, _node_work(hoisted), width, growth)
 
@@ -116,6 +116,10 @@ def _check(result: Any, reduction: Reduction) -> None:
 
 def _leaves_the_edges(term: Term) -> bool:
     return type(term.dtype) is not tuple and (term.function is None or term.side in (0, SRC, DST))
+
+
+def _hoisted(result: Any) -> list[Term]:
+    return [term for term in parts_of(result, _leaves_the_edges) if _leaves_the_edges(term)]
 
 
 def _with_rows(terms: list[Term]) -> list[Term]:
@@ -152,7 +156,8 @@ def _kernel(result: Any, reduction: Reduction) -> Kernel:
     positions = [leaf.term.position for leaf in leaves if leaf.is_input()]
     are_inputs = len(positions) == len(leaves)
     node_work = _node_work([leaf.term for leaf in leaves])
-    return Kernel(program, leaves, node_work, positions if are_inputs else None)
+    hoisted = _hoisted(tuple(leaf.term for leaf in leaves))
+    return Kernel(program, leaves, node_work, positions if are_inputs else None, hoisted)
 
 
 @cache

@@ -14,6 +14,9 @@ from graphnn.runtime.modes import has_memory, is_plain_eager
 
 MIN_ELEMENTS = 1 << 17  # below this, torch's lower cost per call wins
 MIN_ROWS = 512
+_FEW_INPUTS = (
+    16  # with more, torch's product is so near the peak that it wins for four times as long
+)
 
 
 def linear(
@@ -33,7 +36,7 @@ def _is_tall(x: Any, weight: Tensor) -> bool:
         and isinstance(x, Tensor)
         and x.dim() == 2 == weight.dim()
         and x.shape[0] >= MIN_ROWS
-        and x.shape[0] * max(weight.shape) >= MIN_ELEMENTS
+        and x.shape[0] * max(weight.shape) >= MIN_ELEMENTS * (4 if x.shape[1] > _FEW_INPUTS else 1)
         and x.shape[1] == weight.shape[1]
         and _are_readable(x, weight)
         and not torch.is_autocast_enabled("cpu")

@@ -126,7 +126,7 @@ def way_of(name: str) -> str:
     given = Inputs(torch.randint(200, (2, edges), generator=generator), 200, width=32)
     layer, arguments = prepared(name, given)
     numbers = limits.CHUNK_NUMBERS["cpu"] * edges // 2_000_000
-    with patch.dict(limits.CHUNK_NUMBERS, cpu=numbers):
+    with patch.dict(limits.CHUNK_NUMBERS, cpu=numbers), patch.dict(limits.LIFTED_NUMBERS, cpu=0):
         reasons = " ".join(step.why for step in gnn.explain(gnn.lift(layer), *arguments))
     return next((way for way, sign in WAYS.items() if re.search(sign, reasons)), FUSED)
 

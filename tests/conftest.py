@@ -99,6 +99,12 @@ def small_chunks(always_traced, monkeypatch):
 
 
 @pytest.fixture
+def always_lazy(monkeypatch):
+    """Lifted layers take small graphs too. By default they leave them to PyG's code."""
+    monkeypatch.setattr(limits, "LIFTED_NUMBERS", {"cpu": 0, "cuda": 0})
+
+
+@pytest.fixture
 def loopback(tmp_path, monkeypatch):
     """A folder and the address that serves it. The download cache is new and empty."""
     folder = tmp_path / "served"

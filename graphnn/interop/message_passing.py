@@ -80,7 +80,7 @@ def _run(layer: Any, step: str, theirs: Method, args: Any, kwargs: dict[str, Any
         return lazily(as_written, edges, _is_reversed(layer))
     if get_eval_frame_callback():  # Dynamo gave up on this call, and would try each part of it
         return torch.compiler.disable(_run)(layer, step, theirs, args, kwargs)
-    if why := _obstacle(edges) or _reason_not_to_try(edges):
+    if why := _obstacle(edges) or _reason_not_to_try(layer, step, edges, kwargs):
         out = as_written()
     else:
         lazily = partial(_run_lazily, layer, step, edges, partial(theirs, layer, *args), kwargs)
@@ -105,12 +105,28 @@ def _obstacle(edges: Any) -> str:
     return "" if is_listed and edges.dtype in (torch.int64, torch.int32) else "it has no edge_index"
 
 
-def _reason_not_to_try(edges: Tensor) -> str:
+def _reason_not_to_try(layer: Any, step: str, edges: Tensor, kwargs: dict[str, Any]) -> str:
     if not is_plain_eager() or torch._C._is_torch_function_all_disabled():
         return "a tracer or a transform is watching"
     count = edges.shape[1] if edges.layout == torch.strided else edges._nnz()
-    least = limits.LIFTED_EDGES[edges.device.type] if chosen() == "auto" else 2
-    return f"below {least} edges, sorting them would not be repaid" if count < least else ""
+    if count < 2:
+        return "it has one edge or none"
+    least = limits.LIFTED_NUMBERS[edges.device.type] if chosen() == "auto" else 0
+    if count * _numbers_per_edge(layer, getattr(layer, _STEPS[step][1]), kwargs, count) < least:
+        return f"it reads under {least:,} numbers for its edges, which would not repay tracing"
+    return ""
+
+
+def _numbers_per_edge(layer: Any, names: list[str], kwargs: dict[str, Any], count: int) -> int:
+    """Those of the arguments with these `names`, such as x_j, for `count` edges."""
+    total = 1
+    for name in names:
+        is_gathered = name.endswith(("_i", "_j"))
+        x = kwargs.get(name[:-2] if is_gathered else name)
+        x = x[name.endswith("_i")] if is_gathered and isinstance(x, tuple | list) else x
+        if isinstance(x, Tensor) and x.numel():
+            total += x.numel() // (x.size(layer.node_dim) if is_gathered else count)
+    return total
 
 
 def _run_lazily(

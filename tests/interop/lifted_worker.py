@@ -16,7 +16,7 @@ models = [DistributedDataParallel(each) for each in (gnn.lift(layer), layer)]
 optimisers = [torch.optim.SGD(model.parameters(), lr=0.1) for model in models]
 torch.manual_seed(distributed.get_rank())
 for _ in range(3):
-    arguments = leaf(50, 8), random_edges(50, 50, 1500), leaf(1500, 3)
+    arguments = leaf(50, 8), random_edges(50, 50, 30_000), leaf(30_000, 3)
     for model, optimiser in zip(models, optimisers, strict=True):
         optimiser.zero_grad()
         model(*arguments).square().mean().backward()

@@ -13,7 +13,8 @@ import graphnn as gnn
 from benchmarks.pyg_layers import CASES, EDGE_WIDTH, NEED_EXTENSIONS, RELATIONS, Inputs, prepared
 from graphnn.ops.routes import limits
 
-NODES, EDGES, WIDTH = 50, 2 * limits.LIFTED_EDGES["cpu"] + 52, 8
+NODES, EDGES, WIDTH = 50, 1100, 8
+MANY_EDGES = limits.LIFTED_NUMBERS["cpu"] // WIDTH
 WITH_ATTR = {"edge_dim": EDGE_WIDTH}
 
 # Each is a layer, its options, and the names of any further inputs.
@@ -92,7 +93,8 @@ def check(model, arguments, leaves):
 
 
 def check_layer(name, options=None, *extras, edges=EDGES):
-    given = Inputs(random_edges(NODES, NODES, edges), NODES, WIDTH)
+    nodes = max(NODES, edges // 20)
+    given = Inputs(random_edges(nodes, nodes, edges), nodes, WIDTH)
     layer, arguments = prepared(name, given, **options or {})
     arguments += tuple(getattr(given, extra) for extra in extras)
     return check(layer, arguments, given.leaves.values()), arguments
@@ -108,9 +110,10 @@ def test_the_list_is_complete():
 def size(request, monkeypatch):
     if request.param == "chunks and hubs":
         request.getfixturevalue("short_segments")
+        request.getfixturevalue("always_lazy")
         monkeypatch.setattr(limits, "CHUNK_NUMBERS", {"cpu": 4096})
         monkeypatch.setattr(limits, "STORED_CHUNKS", 1)
-    return 40 if request.param == "few edges" else EDGES
+    return {"few edges": 40, "default": MANY_EDGES, "chunks and hubs": EDGES}[request.param]
 
 
 @pytest.mark.parametrize("case", [*zip(CASES), *VARIANTS], ids=lambda case: case[0])
@@ -198,7 +201,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_models(name):
+def test_models(name, always_lazy):
     build, make_arguments = MODELS[name]
     arguments = make_arguments()
     check(build(), arguments, [x for x in arguments if x.requires_grad])

@@ -35,7 +35,9 @@ import graphnn as gnn
 from graphnn.graph import graph as graphs
 from graphnn.ops.routes import limits
 
-NODES, EDGES = 60, limits.LIFTED_EDGES["cpu"] + 100
+NODES, EDGES = 60, 1100
+DEFAULT_NUMBERS = limits.LIFTED_NUMBERS
+pytestmark = pytest.mark.usefixtures("always_lazy")
 
 
 def inputs(edges=EDGES):
@@ -60,7 +62,10 @@ def reasons(net, *arguments):
 @pytest.mark.parametrize("kind", LAYERS)
 @pytest.mark.parametrize("size", ["few", "default", "chunks"])
 def test_results_gradients_and_state(kind, size, monkeypatch):
-    if size == "chunks":
+    count = {"few": 30, "default": DEFAULT_NUMBERS["cpu"] // 8, "chunks": EDGES}[size]
+    if size != "chunks":
+        monkeypatch.setattr(limits, "LIFTED_NUMBERS", DEFAULT_NUMBERS)
+    else:
         monkeypatch.setattr(limits, "CHUNK_NUMBERS", {"cpu": 2048})
         monkeypatch.setattr(limits, "STORED_CHUNKS", 1)
     layer = kind().double()
@@ -69,7 +74,7 @@ def test_results_gradients_and_state(kind, size, monkeypatch):
         agree(
             net.train(is_training),
             layer.train(is_training),
-            *inputs(30 if size == "few" else EDGES),
+            *inputs(count),
         )
         torch.testing.assert_close(net.state_dict(), layer.state_dict())
         assert getattr(net, "calls", 0) == getattr(layer, "calls", 0)
@@ -83,10 +88,11 @@ def test_usual_styles_are_fused(kind):
     assert found and all("fused kernel" in why for why in found), found
 
 
-def test_explain_says_why_not():
+def test_explain_says_why_not(monkeypatch):
     found = reasons(gnn.lift(MixesEdges().double()), *inputs())
     assert "a row for each edge is stored, because mean mixes the edges" in found
-    assert "PyG's code runs, because below" in reasons(gnn.lift(Mpnn().double()), *inputs(30))[0]
+    monkeypatch.setattr(limits, "LIFTED_NUMBERS", DEFAULT_NUMBERS)
+    assert "PyG's code runs, because it reads" in reasons(gnn.lift(Mpnn().double()), *inputs(30))[0]
 
 
 @pytest.mark.parametrize("kind", [Mpnn, Attention, Tutorial, Equivariant])

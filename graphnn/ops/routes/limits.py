@@ -18,8 +18,7 @@ CHUNK_NUMBERS = {"cpu": 1 << 20, "cuda": 1 << 25}  # in one value of one chunk
 STORED_CHUNKS = 8  # a value with a row for each edge is stored whole unless it would fill more
 
 # lifted models: below these, PyG's own code runs
-LIFTED_EDGES = {"cpu": 1024, "cuda": 1024}
-PROJECTED_NUMBERS = 1 << 20  # in the input or the output of PyG's `Linear`, whichever has more
+LIFTED_NUMBERS = {"cpu": 3 << 17, "cuda": 1 << 24}  # that PyG would gather or read for all edges
 POOLED_NUMBERS = 1 << 17  # in the input of a maximum over each graph, on the CPU
 NORMALISED_NUMBERS = 1 << 19  # in that of a norm within each graph
 

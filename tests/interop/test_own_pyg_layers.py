@@ -15,6 +15,7 @@ from own_pyg_layers import (
     Attention,
     CustomGradient,
     Equivariant,
+    KeepsItsWeights,
     MixesEdges,
     Mpnn,
     Simple,
@@ -86,6 +87,13 @@ def test_results_gradients_and_state(kind, size, monkeypatch):
 def test_usual_styles_are_fused(kind):
     found = reasons(gnn.lift(kind().double()), *inputs())
     assert found and all("fused kernel" in why for why in found), found
+
+
+def test_a_softmax_is_known_without_the_number_of_nodes():
+    layer = Behind(lambda self, i, j, w, index, n: j * softmax(i * j, index)).double()
+    net, arguments = gnn.lift(layer), inputs()
+    agree(net, layer, *arguments)
+    assert [step.reduction for step in gnn.explain(net, *arguments) if step.graph] == ["softmax"]
 
 
 def test_explain_says_why_not(monkeypatch):
@@ -414,8 +422,9 @@ def test_compile(kind):
     compiled = torch.compile(net, backend=backend, fullgraph=kind in FUSED, dynamic=True)
     for count in (EDGES, EDGES + 7):
         agree(net, layer, *inputs(count), run=compiled)
-    if kind in (Mpnn, Attention):
+    if kind in (Mpnn, Attention, KeepsItsWeights):
         assert "graphnn.evaluate.default" in operators
+    if kind in (Mpnn, Attention):
         assert not [name for name in operators if "scatter" in name]
 
 

@@ -166,23 +166,21 @@ class LazyEdges(Realising):
         if reduction is None or not (is_blank or adds) or not isinstance(messages, Tensor):
             return NotImplemented
         is_whole = index.shape == messages.shape if has_full_index else index.dim() == 1
-        fits = (
-            out.dtype == messages.dtype
-            and out.dim() == messages.dim()
-            and all(at == axis or size == messages.shape[at] for at, size in enumerate(out.shape))
-        )
         if not (
-            is_whole and fits and self._reaches_targets(index, messages, axis, out.shape[axis])
+            is_whole and _fits(messages, out, axis) and self._reaches_targets(index, messages, axis)
         ):
             return NotImplemented
         if not isinstance(messages, StandIn) and messages.dim() == 1:  # torch is as quick
             return NotImplemented
         term = self._messages(messages, axis)
+        # A softmax that is not told the number of nodes leaves out any last ones without edges.
         if is_blank and (held := _held_for_softmax(term, reduction)) is not None:
             if not is_in_place:
                 self.made.append(out := unfilled(out.shape, term, self))
             out.term, out.lead, out.holds = held, axis, True
             return out
+        if not self.ends.has_count(DST, out.shape[axis]):
+            return NotImplemented
         with self._computing():
             total = with_lead(self.values.reduced(term, reduction), axis)
         if is_blank:
@@ -194,18 +192,15 @@ class LazyEdges(Realising):
         self._before_writing(out)
         return out.add_(total)
 
-    def _reaches_targets(self, index: Any, messages: Tensor, axis: int, count: Any) -> bool:
-        """Whether a kernel can reduce `messages` along `axis` by `index`, into `count` rows."""
+    def _reaches_targets(self, index: Any, messages: Tensor, axis: int) -> bool:
+        """Whether a kernel can reduce `messages` along `axis` by `index`."""
         ids = self.ends.ids_in(index)
         if ids is None or ids.side != DST or (index.dim() > 1 and ids.axis != axis):
             return False
-        if not (
-            (isinstance(messages, StandIn) and messages.owner is self) or self.can_read(messages)
-        ):
-            return False
+        is_own = isinstance(messages, StandIn) and messages.owner is self
         is_listed = messages.dtype in FLOATS and self._is_num_edges(messages.shape[axis])
         is_as_before = self._has_own_modes() and region() == self.region
-        return is_listed and is_as_before and self.ends.has_count(DST, count)
+        return (is_own or self.can_read(messages)) and is_listed and is_as_before
 
     def aggregate(
         self, messages: Tensor, index: Any, axis: int, count: int, reduction: Reduction
@@ -216,7 +211,8 @@ class LazyEdges(Realising):
             return [x.term for x in self._waiting() if x is not messages]
 
         with torch._C.DisableTorchFunction():
-            if not self._reaches_targets(index, messages, axis, count) or index.dim() > 1:
+            is_ours = self._reaches_targets(index, messages, axis) and index.dim() == 1
+            if not (is_ours and self.ends.has_count(DST, count)):
                 return None
             term = self._messages(messages, axis)
             with self._computing():
@@ -229,6 +225,13 @@ class LazyEdges(Realising):
         if type(messages) is StandIn and messages.actual is None and messages.lead == axis:
             return messages.term
         return self.on_edges(self._real(messages), axis).term
+
+
+def _fits(messages: Tensor, out: Tensor, axis: int) -> bool:
+    """Whether the two are alike but for their length along `axis`."""
+    if out.dtype != messages.dtype or out.dim() != messages.dim():
+        return False
+    return all(at == axis or size == messages.shape[at] for at, size in enumerate(out.shape))
 
 
 def _held_for_softmax(messages: Term, reduction: Reduction) -> Term | None:

@@ -15,7 +15,7 @@ from graphnn.ops.lazy.targets import Unfilled
 from graphnn.ops.lazy.values import Values, parts
 from graphnn.ops.lazy.writing import memory_of
 from graphnn.ops.tracing.stand_in import StandIn, still_used
-from graphnn.ops.tracing.terms import EDGE, NotTraced, Term, parts_of
+from graphnn.ops.tracing.terms import DST, EDGE, NotTraced, Term, parts_of
 from graphnn.ops.tracing.tracer import Trace, is_special
 from graphnn.runtime.modes import casting
 
@@ -113,7 +113,10 @@ class Realising(Trace):
                 x.actual = rows.movedim(0, x.lead) if is_callers else with_lead(rows, x.lead)
                 self._copied |= {memory_of(x.actual)} if has_views else set()
             elif x.holds:
+                self.ends.has_count(DST, x.shape[x.lead])
                 total = with_lead(self.values.at_targets(x.term), x.lead)
+                if total.shape != x.shape:
+                    raise NotTraced("it scatters to two different numbers of nodes")
                 x.actual = total + x.addend if x.addend else total
             else:
                 x.actual = torch.zeros(x.shape, dtype=x.dtype, device=self.device)

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 MAX_COLUMNS = 128
+WARP_COLUMNS = 128  # 32 threads, each with a vector of four
 OPTIONS: dict[str, Any] = {"enable_fp_fusion": True}
 if not torch.version.hip:
     OPTIONS["maxnreg"] = 255  # left to choose, the assembler spills to fit more programs at once
@@ -22,11 +23,14 @@ class Tile(NamedTuple):
 
 
 def tile_for(columns: int, is_light: bool, is_join: bool) -> Tile:
-    """For `columns` numbers an edge."""
-    lanes = max(512 // max(columns, 4), 1)
-    if is_join:
-        return Tile(1, min(lanes * 2, 32), 1, 4)
-    return Tile(lanes, 1, 4 if is_light else 2, 4 if columns <= 512 else 8)
+    """For `columns` numbers an edge.
+
+    A program has the fewest warps that hold a row. With more, Triton puts barriers in the loop.
+    """
+    rows, warps = WARP_COLUMNS // max(columns, 4), columns // WARP_COLUMNS
+    if is_join:  # few rows, of which some are long
+        return Tile(1, min(max(8 * rows, 2), 32), 1, 4)
+    return Tile(max(rows, 1), 1, 4 if is_light else 2, min(max(warps, 1), 8))
 
 
 def accumulator_type(dtype: torch.dtype) -> Any:

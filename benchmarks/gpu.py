@@ -5,6 +5,7 @@ It needs the packages that `make test` installs, and no data or network.
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -25,12 +26,14 @@ REPEATS = 5  # steps between two waits, so that launches overlap with work as in
 def run_tests() -> int:
     """Those that use the GPU when there is one."""
     chosen = "(triton and not compiles) or test_cuda"
-    command = [sys.executable, "-m", "pytest", "-q", "-n", "12", "-k", chosen]
-    try:
-        return subprocess.call(command, cwd=Path(__file__).parent.parent, timeout=TEST_SECONDS)
-    except subprocess.TimeoutExpired:
-        print("\nthe tests ran out of time")
-        return 1
+    command = [sys.executable, "-m", "pytest", "-q", "-n", "12", "--tb=short", "-k", chosen]
+    with subprocess.Popen(command, cwd=Path(__file__).parent.parent) as tests:
+        try:
+            return tests.wait(TEST_SECONDS)
+        except subprocess.TimeoutExpired:
+            tests.send_signal(signal.SIGINT)  # so that pytest reports the failures so far
+            print("\nthe tests ran out of time")
+            return 1
 
 
 def peak_mebibytes(step: Step) -> float:

@@ -82,7 +82,8 @@ def radius_graph(
         cell: lattice vectors as rows, [D, D] or one for each graph [B, D, D]. Space then repeats,
             and a point gets an edge from every image in range, its own included. Points may lie
             outside the cell, and `r` may exceed it.
-        periodic: whether space repeats along each row of `cell`, [D] or [B, D]. By default, all.
+        periodic: whether space repeats along each row of `cell`: one flag, [D] or [B, D].
+            By default it does.
         return_shifts: gives `(graph, shifts)`. `shifts` [E, D] are whole numbers as floats, and
             an edge spans `points[source] + shifts @ cell - points[target]`.
     """

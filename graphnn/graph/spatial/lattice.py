@@ -28,6 +28,7 @@ class Lattices:
         cells = _per_graph(cell, "cell", graphs, (dimensions, dimensions))
         self.repeats = numpy.ones((graphs, dimensions), bool)
         if periodic is not None:
+            periodic = [periodic] * dimensions if isinstance(periodic, bool) else periodic
             flags = _per_graph(periodic, "periodic", graphs, (dimensions,))
             if not numpy.isin(flags, (0, 1)).all():
                 raise ValueError("periodic must hold True or False for each row of cell")

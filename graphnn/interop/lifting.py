@@ -4,15 +4,14 @@ Every class here is a subclass of the one that it replaces, so converting is cha
 of a module in a copy. Its parameters, buffers, hooks and place in the model are untouched.
 """
 
-import copy
 import sys
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn import Module
 
 from graphnn import nn
+from graphnn.interop.copying import copied
 
 _OURS = {
     theirs: ours
@@ -25,8 +24,8 @@ def lift[M: Module](model: M) -> M:
     """A copy of a torch.nn or PyG `model` that gives the same results, and can change its graph.
 
     It keeps the weights and their ties, buffers, hooks, frozen flags, modes and `state_dict` keys.
-    Any subclass of PyG's `MessagePassing` is converted. Other subclasses and unknown modules stay
-    as they are, with their parts converted. `explain` says what runs how.
+    Any subclass of PyG's `MessagePassing` is converted. Other modules keep their own code,
+    with their parts converted. `explain` says what runs how.
     """
     if not isinstance(model, Module):
         raise TypeError(f"lift takes a torch.nn.Module, not {type(model).__name__}")
@@ -41,17 +40,6 @@ def lift[M: Module](model: M) -> M:
 
         convert(lifted)
     return lifted
-
-
-def copied[M: Module](model: M) -> M:
-    """`deepcopy`, which alone refuses the computed tensors that hooks leave on modules."""
-    computed: dict[int, Any] = {
-        id(value): value.detach().clone()
-        for module in model.modules()
-        for value in (*vars(module).values(), *module.buffers(recurse=False))
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    return copy.deepcopy(model, computed)
 
 
 def _close_shortcuts(module: Any) -> None:

@@ -6,12 +6,19 @@ A method on the instance would not do: it would also run, bound to the original,
 import copyreg
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Generic
 
 from torch.nn import Module
 
 Extension = Callable[[Any], dict[str, Any]]
 """Gives the members that replace those of a class. Pickles name it."""
+
+
+class _Unannounced:
+    """Keeps a subclass from its base's `__init_subclass__`, which may fill a registry."""
+
+    def __init_subclass__(cls) -> None:
+        pass
 
 
 def extend(module: Any, extension: Extension) -> None:
@@ -39,7 +46,9 @@ def extended(original: Any, extensions: tuple[Extension, ...]) -> Any:
 
     members = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
     members |= {"__reduce_ex__": reduce, "_extended": (original, extensions)}
-    return type(original)(original.__name__, (base,), members | extensions[-1](base))
+    listener = next(kind for kind in base.__mro__ if "__init_subclass__" in vars(kind))
+    bases = (base,) if listener in (object, Generic, _Unannounced) else (_Unannounced, base)
+    return type(original)(original.__name__, bases, members | extensions[-1](base))
 
 
 def _blank(original: Any, extensions: tuple[Extension, ...], *arguments: Any) -> Module:

@@ -14,7 +14,8 @@ from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 from graphnn import nn
 from graphnn.graph import Graph
-from graphnn.interop.lifting import copied, lift
+from graphnn.interop.copying import copied
+from graphnn.interop.lifting import lift
 from graphnn.nn.classic.on_edges import WeightsOnEdges
 from graphnn.nn.graph.projection import Projection
 from graphnn.runtime.memory import accumulator

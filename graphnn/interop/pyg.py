@@ -5,7 +5,8 @@ differently or refuse.
 """
 
 import inspect
-from typing import Any
+from functools import reduce
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -16,13 +17,16 @@ from graphnn import nn
 from graphnn.graph import Graph, as_graph
 from graphnn.interop.faster_functions import with_faster_functions
 from graphnn.interop.message_passing import with_lazy_edges
+from graphnn.interop.stock import is_stock, linear_parts
 from graphnn.interop.subclassing import extend, extended
+from graphnn.kernels.devices import FLOATS
 from graphnn.nn.graph.attention import AttentionLayer
 from graphnn.nn.graph.projection import Projection
 from graphnn.ops.nodes.sparse_features import sparse_if_constant
+from graphnn.runtime.modes import setting
 from graphnn.runtime.signatures import signature
 
-_HOOKS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+_LIFTED: dict[type, Any] = {}
 
 
 class Linear(Projection, pyg.Linear):
@@ -30,12 +34,15 @@ class Linear(Projection, pyg.Linear):
 
 
 class _Lifted:
-    absent: tuple[str, ...] = ()
-    """The optional parts that PyG leaves unset, where we expect None."""
+    optional_parts: ClassVar[dict[str, str]] = {}
+    """By the flag that PyG goes by. We go by whether the part is None."""
     takes_sparse_features = False
 
     def __init_subclass__(cls: Any) -> None:
+        if len(cls.__bases__) == 1:
+            return
         cls.ours, cls.theirs = cls.__bases__[1:]
+        _LIFTED[cls.theirs] = cls
         shared = {*vars(pyg.MessagePassing)} & {*dir(cls.ours)} - {"__module__", "__doc__"}
         members = {name: inspect.getattr_static(cls.theirs, name) for name in shared}
         for name, member in (members | with_lazy_edges(cls.theirs)).items():
@@ -50,34 +57,80 @@ class _Lifted:
         cls.forward = forward
 
     def run(self: Any, x: Any, edges: Any, *args: Any, **kwargs: Any) -> Any:
-        # In PyG, equal maxima share their gradient.
-        is_listed = isinstance(edges, Tensor) and edges.layout == torch.strided
-        is_listed = is_listed and self.aggr not in ("max", "min")
-        is_ours = (is_listed or isinstance(edges, Graph)) and not self._is_watched()
-        if not is_ours or self.differs(x, *args, **kwargs):
+        if isinstance(edges, Tensor):  # in PyG, equal maxima share their gradient
+            is_ours = edges.layout == torch.strided and self.aggr not in ("max", "min")
+        else:
+            is_ours = isinstance(edges, Graph)
+        if not (is_ours and self.has_our_form()) or self.differs(x, edges, *args, **kwargs):
             return self.general_forward(x, edges, *args, **kwargs)
-        if self.takes_sparse_features and isinstance(x, Tensor):
-            x = sparse_if_constant(x)
-        return self.ours.forward(self, x, edges, *args, **kwargs)
+        features = (
+            sparse_if_constant(x) if self.takes_sparse_features and isinstance(x, Tensor) else x
+        )
+        out = self.ours.forward(self, features, edges, *args, **kwargs)
+        if isinstance(out, Tensor) and setting(out.device)[1] is not None:
+            return out.to(self.type_under_autocast(out, x, *args, **kwargs))
+        return out
+
+    def has_our_form(self: Any) -> bool:
+        """It is asked at every call, since a layer may be edited at any time."""
+        are_flags_true = all(
+            bool(getattr(self, flag)) == (getattr(self, part) is not None)
+            for flag, part in self.optional_parts.items()
+        )
+        return are_flags_true and self.has_our_options() and is_stock(self, Linear)
+
+    def has_our_options(self: Any) -> bool:
+        return self.node_dim == -2
 
     def differs(self: Any, x: Any, *args: Any, **kwargs: Any) -> bool:
+        """Whether our layer would answer this call otherwise, or refuse it."""
         return isinstance(x, tuple | list) and self.flow != "source_to_target"
 
-    def _is_watched(self: Any) -> bool:
-        """Whether an explainer or a hook expects to see PyG's messages."""
-        hooks = (f"_{step}_forward{when}_hooks" for step in _HOOKS for when in ("", "_pre"))
-        return bool(self._explain) or any(map(vars(self).get, hooks))
+    def type_under_autocast(self: Any, out: Tensor, *args: Any, **kwargs: Any) -> torch.dtype:
+        """PyG's, where a float32 operand that autocast does not cast may widen the result."""
+        bias = getattr(self, "bias", None)
+        return out.dtype if bias is None else torch.promote_types(out.dtype, bias.dtype)
+
+
+class _Attending(_Lifted):
+    optional_parts: ClassVar[dict[str, str]] = {"edge_dim": "lin_edge"}
+
+    out_width: Any = property(lambda self: self.out_channels * (self.heads if self.concat else 1))
+
+    def has_our_options(self: Any) -> bool:
+        return self.node_dim == 0 and self.aggr in ("sum", "add")
+
+    def differs(
+        self: Any, x: Any, edges: Any, edge_attr: Any = None, *args: Any, **kwargs: Any
+    ) -> bool:
+        """PyG takes edge features without `edge_dim`, and has its own rules for the weights."""
+        last = args[-1] if args and isinstance(args[-1], bool) else None
+        wants_weights = kwargs.get("return_attention_weights", last) is not None
+        is_unknown = edge_attr is not None and self.edge_dim is None
+        return super().differs(x) or is_unknown or (wants_weights and isinstance(edges, Tensor))
+
+    def type_under_autocast(self: Any, out: Tensor, *args: Any, **kwargs: Any) -> torch.dtype:
+        vectors = [vector.dtype for vector in self.parameters(recurse=False)]
+        if out.is_cuda:  # where autocast takes a softmax's steps in float32
+            vectors.append(torch.float32)
+        return reduce(torch.promote_types, vectors, out.dtype)
 
 
 class GCNConv(_Lifted, nn.GCNConv, pyg.GCNConv):
     takes_sparse_features = True
 
-    def differs(self, x: Any, edge_weight: Tensor | None = None) -> bool:  # type: ignore[override]
+    def differs(self, x: Any, edges: Any, edge_weight: Tensor | None = None) -> bool:  # type: ignore[override]
         return self.improved and edge_weight is None
+
+    def type_under_autocast(self, out: Tensor, x: Any, edge_weight: Any = None) -> torch.dtype:  # type: ignore[override]
+        weights = x if edge_weight is None and self.normalize else edge_weight
+        biased = super().type_under_autocast(out)
+        return biased if weights is None else torch.promote_types(biased, weights.dtype)
 
 
 class SAGEConv(_Lifted, nn.SAGEConv, pyg.SAGEConv):
-    absent, takes_sparse_features = ("lin", "lin_r"), True
+    optional_parts: ClassVar[dict[str, str]] = {"project": "lin", "root_weight": "lin_r"}
+    takes_sparse_features = True
 
 
 def _read_with_loops(self: Any, x: Any, edges: Any, size: Any = None) -> Any:
@@ -88,39 +141,35 @@ def _read_with_loops(self: Any, x: Any, edges: Any, size: Any = None) -> Any:
     return AttentionLayer.read(self, x, edges, size)
 
 
-def _differs_with_edge_features(
-    self: Any, x: Any, edge_attr: Any = None, *args: Any, **kwargs: Any
-) -> bool:
-    """Without `edge_dim`, PyG accepts edge features where we refuse them."""
-    return _Lifted.differs(self, x) or (edge_attr is not None and self.edge_dim is None)
-
-
-class GATConv(_Lifted, nn.GATConv, pyg.GATConv):
-    takes_sparse_features, read = True, _read_with_loops
-    differs = _differs_with_edge_features
-
-
-class GATv2Conv(_Lifted, nn.GATv2Conv, pyg.GATv2Conv):
+class GATConv(_Attending, nn.GATConv, pyg.GATConv):
     takes_sparse_features, read = True, _read_with_loops
 
 
-class TransformerConv(_Lifted, nn.TransformerConv, pyg.TransformerConv):
-    differs = _differs_with_edge_features
+class GATv2Conv(_Attending, nn.GATv2Conv, pyg.GATv2Conv):
+    takes_sparse_features, read = True, _read_with_loops
+
+
+class TransformerConv(_Attending, nn.TransformerConv, pyg.TransformerConv):
+    optional_parts: ClassVar[dict[str, str]] = {"edge_dim": "lin_edge", "beta": "lin_beta"}
 
 
 class GINConv(_Lifted, nn.GINConv, pyg.GINConv):
-    pass
+    def differs(self: Any, x: Any, *args: Any, **kwargs: Any) -> bool:
+        sources = x[0] if isinstance(x, tuple | list) else x
+        is_unreadable = isinstance(sources, Tensor) and sources.dtype not in FLOATS
+        return bool(is_unreadable or _Lifted.differs(self, x))
 
 
 class NNConv(_Lifted, nn.NNConv, pyg.NNConv):
-    absent = ("lin",)
+    optional_parts: ClassVar[dict[str, str]] = {"root_weight": "lin"}
 
 
 class RGCNConv(_Lifted, nn.RGCNConv, pyg.RGCNConv):
-    pass
+    def has_our_options(self) -> bool:
+        return self.node_dim == 0
 
-
-_LIFTED: dict[Any, Any] = {cls.theirs: cls for cls in _Lifted.__subclasses__()}  # type: ignore[attr-defined]
+    def type_under_autocast(self, out: Tensor, *args: Any, **kwargs: Any) -> torch.dtype:
+        return torch.promote_types(out.dtype, torch.get_default_dtype())
 
 
 GINEConv = extended(pyg.GINEConv, (with_lazy_edges,))
@@ -128,17 +177,15 @@ GINEConv = extended(pyg.GINEConv, (with_lazy_edges,))
 
 
 def convert(layer: Any) -> bool:
-    """Change the layer's class if it is one of those above, with options that ours has."""
-    if not _is_convertible(layer):
+    """Change the layer's class if it is one of those above, and has not been edited."""
+    if type(layer) not in _LIFTED or not is_stock(layer, pyg.Linear):
         return False
     layer.__class__ = _LIFTED[type(layer)]
-    for name in layer.absent:
+    for name in layer.optional_parts.values():
         if not hasattr(layer, name):
             setattr(layer, name, None)
-    for part in _projections(layer):
+    for part in linear_parts(layer):
         part.__class__ = Linear
-    if isinstance(layer, AttentionLayer):
-        layer.out_width = layer.out_channels * (layer.heads if layer.concat else 1)
     return True
 
 
@@ -157,22 +204,3 @@ class _WithFastDropout:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return type(self.model).forward(self.model, *arguments, **options)
-
-
-def _projections(layer: Module) -> list[Module]:
-    return [part for name, part in layer.named_children() if name.startswith(("lin", "res"))]
-
-
-def _is_convertible(layer: Any) -> bool:
-    if type(layer) not in _LIFTED or "forward" in vars(layer):
-        return False
-    attends = issubclass(_LIFTED[type(layer)], AttentionLayer)
-    reductions = ("sum", "add") if attends else ("sum", "add", "mean", "max", "min")
-    parts = _projections(layer)
-    return (
-        layer.aggr in reductions
-        and layer.node_dim == (0 if attends or type(layer) is pyg.RGCNConv else -2)
-        and all(
-            type(part) in (pyg.Linear, Linear) and "forward" not in vars(part) for part in parts
-        )
-    )

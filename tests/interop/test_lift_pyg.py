@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from typing import ClassVar
 
 import pytest
 import torch
@@ -102,6 +103,103 @@ def test_what_our_layers_would_answer_differently_takes_the_general_way(build, i
     assert routes(net, x, *inputs) == {"sparse"}
 
 
+def _hook_linear_parts(layer):
+    for part in layer.modules():
+        if isinstance(part, pyg.Linear):
+            part.register_forward_hook(lambda part, inputs, out: out.tanh())
+
+
+def _wrap_linear_parts(layer):
+    for name, part in layer.named_children():
+        if isinstance(part, pyg.Linear):
+            setattr(layer, name, nn.Sequential(part, nn.Tanh()))
+
+
+def _flip_flags(layer):
+    for flag in ("root_weight", "add_self_loops", "beta"):
+        if getattr(layer, flag, False):
+            setattr(layer, flag, False)
+
+
+EDITS = [
+    lambda layer: setattr(layer, "aggr_module", pyg.MinAggregation()),
+    lambda layer: layer.aggr_module.register_forward_hook(lambda part, inputs, out: out * 2),
+    lambda layer: setattr(layer, "update", torch.tanh),
+    _hook_linear_parts,
+    _wrap_linear_parts,
+    _flip_flags,
+]
+
+
+@pytest.mark.parametrize("name", [name for name in LAYERS if "lazy" not in name])
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("is_lifted_first", [True, False])
+def test_edits_are_followed(name, edit, is_lifted_first):
+    build, data = LAYERS[name]
+    layer, x = build().double(), leaf(6, 4)
+    if name == "gcn":
+        layer.cached = False
+    net = gnn.lift(layer) if is_lifted_first else None
+    for each in (layer, net)[: 1 + is_lifted_first]:
+        edit(each)
+    same_answers(net or gnn.lift(layer), layer, x, EDGES, *data)
+
+
+@pytest.mark.parametrize("name", [name for name in LAYERS if "lazy" not in name])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_type_under_autocast_is_pygs(name, dtype):
+    build, data = LAYERS[name]
+    layer, x = build(), torch.randn(6, 4, dtype=dtype)
+    data = [each.float() if each.is_floating_point() else each for each in data]
+    with torch.autocast("cpu"):
+        ours, theirs = gnn.lift(layer)(x, EDGES, *data), layer(x, EDGES, *data)
+    torch.testing.assert_close(ours, theirs, atol=0.05, rtol=0.05)
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+@pytest.mark.parametrize("kind", [pyg.GATConv, pyg.TransformerConv])
+def test_attention_weights_are_pygs(kind, wanted):
+    layer, x, found = kind(4, 3, dropout=0.5), torch.randn(6, 4), []
+    for each in layer, gnn.lift(layer):
+        torch.manual_seed(0)
+        found.append(each(x, EDGES, return_attention_weights=wanted))
+    torch.testing.assert_close(*found)
+
+
+def test_whole_numbers_as_features():
+    layer, x = pyg.GINConv(nn.Identity()), torch.randint(9, (6, 4))
+    torch.testing.assert_close(gnn.lift(layer)(x, EDGES), layer(x, EDGES))
+
+
+class Registered(nn.Module):
+    registry: ClassVar = {}
+
+    def __init_subclass__(cls, name):
+        cls.registry[name] = cls
+
+
+class WithClosures(Registered, name="closures"):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.lin = pyg.APPNP(1, 0.1, cached=True), nn.Linear(4, 2)
+        self.weight = nn.Parameter(torch.ones(E))
+        self.head = lambda h: self.lin(h)
+        self.steps = [lambda h, scale=self.weight: h * scale[0]]
+
+    def forward(self, x):
+        return self.steps[0](self.head(self.conv(x, EDGES, self.weight)))
+
+
+def test_the_copy_has_no_tie_to_the_original():
+    model, x = WithClosures(), torch.randn(6, 4)
+    model(x)  # which leaves a computed tensor in the layer's cache
+    net = gnn.lift(model)
+    net(x).sum().backward()
+    assert all(p.grad is None for p in model.parameters())
+    assert all(p.grad is not None for p in net.parameters())
+    assert Registered.registry == {"closures": WithClosures}
+
+
 @pytest.mark.parametrize("kind", [pyg.GCN, pyg.GraphSAGE, pyg.GAT, pyg.GIN])
 @pytest.mark.usefixtures("kernels")
 def test_models(kind):
@@ -154,6 +252,15 @@ def test_containers_and_explainers():
         explainer = Explainer(each, GNNExplainer(3), "model", task, edge_mask_type="object")
         masks.append(explainer(x.detach().float(), EDGES, index=0).edge_mask)
     torch.testing.assert_close(*masks)
+
+
+@pytest.mark.parametrize("name", ["gcn", "sage", "gat", "transformer", "gin", "gine"])
+def test_a_lifted_layer_compiles_whole(name):
+    torch.compiler.reset()
+    build, data = LAYERS[name]
+    layer, x = build().double(), leaf(6, 4)
+    net = torch.compile(gnn.lift(layer), backend="aot_eager", fullgraph=True)
+    same_answers(net, layer, x, EDGES, *data)
 
 
 def test_a_lifted_model_exports():

@@ -166,7 +166,7 @@ class NNConv(_Lifted, nn.NNConv, pyg.NNConv):
 
 class RGCNConv(_Lifted, nn.RGCNConv, pyg.RGCNConv):
     def has_our_options(self) -> bool:
-        return self.node_dim == 0
+        return bool(self.node_dim == 0)
 
     def type_under_autocast(self, out: Tensor, *args: Any, **kwargs: Any) -> torch.dtype:
         return torch.promote_types(out.dtype, torch.get_default_dtype())

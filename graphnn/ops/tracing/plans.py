@@ -97,6 +97,8 @@ def plan_of(result: Any, reduction: Reduction) -> Plan | str:
     hoisted = _hoisted(result)
     width = max(math.prod(term.shape) for term in _with_rows(parts_of(result, _leaves_the_edges)))
     growth = 0 if kernel is None else _edge_growth(kernel.leaves)
+    if 4 * growth <= width:  # it is little beside the node rows that each chunk would copy
+        growth = 0
     return Plan(result, reduction, kernel, obstacle, hoisted, _node_work(hoisted), width, growth)
 
 

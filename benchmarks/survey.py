@@ -43,7 +43,6 @@ class Case:
 CASES = {
     "base": Case(),
     "raw": Case(given="raw"),
-    "lifted": Case(given="lifted"),
     "infer": Case(trains=False),
     "f64": Case(dtype=torch.float64),
     "bf16": Case(dtype=torch.bfloat16),
@@ -114,13 +113,6 @@ def contenders(name: str, case: Case, is_compiled: bool = False) -> dict[str, St
     }
     theirs = build(getattr(pyg, name, None) or getattr(schnet, name), width)
     ours = build(getattr(gnn.nn, name, None) or getattr(gnn.models, name), width)
-    if case.given == "lifted":
-        ours = gnn.lift(theirs)
-        if not any(
-            type(m).__module__.startswith("graphnn.interop") and hasattr(m, "run")
-            for m in ours.modules()
-        ):
-            return None
     call = partial(Called, data=[data[part] for part in takes], is_new=case.given == "new")
     graph = gnn.Graph(edges, case.nodes) if case.given == "graph" else edges
     models = {"graphnn": call(ours, graph), "pyg": call(theirs, edges)}

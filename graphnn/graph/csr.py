@@ -67,11 +67,6 @@ class Segments:
             return self.offsets.diff().short().argsort(descending=True, stable=True).int()
 
     @cached_property
-    def addresses(self) -> tuple[int, ...]:
-        """Those of `order` and the `arrays`."""
-        return tuple(each.data_ptr() for each in (self.order, *self.arrays))
-
-    @cached_property
     def num_tasks(self) -> int:
         return self.tasks.shape[0] - 1
 

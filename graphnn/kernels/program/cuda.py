@@ -254,7 +254,6 @@ class Launcher:
         self._is_light = (
             len(step.variables) == 1 and len(sizes) == len(step.outer) and len(step.sides) < 5
         )
-        self._compiled: dict[tuple[Any, ...], Any] = {}
 
     def tile(self, segments: Segments) -> cuda_tiles.Tile:
         return cuda_tiles.tile_for(self.columns, self._is_light, segments.joins_pieces)
@@ -263,22 +262,13 @@ class Launcher:
         return -(-segments.count // self.tile(segments).rows)
 
     def __call__(self, segments: Segments, arguments: list[Any]) -> None:
-        """Triton takes longer to find a compiled kernel than most take to run, so we keep them."""
         tile = self.tile(segments)
         grid = -(-segments.count // tile.rows) * self._tiles, 1, 1
         sizes = segments.count, self._tiles, *self._sizes
         constants = *self._constants, tile.rows, tile.edges, tile.unroll
-        words = [x if type(x) is float else x.data_ptr() for x in arguments]
-        # A kernel is compiled for the types of its tensors, and for which are aligned.
-        key = tile, *[(x.dtype, x.data_ptr() % 16) for x in arguments if type(x) is not float]
-        if (compiled := self._compiled.get(key)) is not None:
-            compiled[grid](*segments.addresses, *sizes, *words, *constants)
-            return
         options = {"num_warps": tile.warps} | cuda_tiles.OPTIONS | KEEP_DENORMALS
         graph = segments.order, *segments.arrays
-        compiled = self._kernel()[grid](*graph, *sizes, *arguments, *constants, **options)
-        if not torch.version.hip:  # there a kernel also depends on the tensors' sizes
-            self._compiled[key] = compiled
+        self._kernel()[grid](*graph, *sizes, *arguments, *constants, **options)
 
 
 def _blocks(step: Pass, sizes: tuple[int, ...]) -> tuple[list[int], frozenset[int]]:

@@ -24,7 +24,6 @@ def graphs():
         {"min_score": 0.15},
         {"min_score": 0.99, "ratio": None},
     ],
-    ids=str,
 )
 @pytest.mark.usefixtures("route")
 def test_equals_pyg(options):

@@ -27,7 +27,7 @@ def test_gather_at_every_width():
     has_plus=st.booleans(),
 )
 def test_linear_equals_torch(extra_rows, widths, has_bias, has_plus):
-    rows = max(2**17 // max(widths), 512) + 1 + extra_rows
+    rows = max(2 ** (19 if widths[0] > 16 else 17) // max(widths), 512) + 1 + extra_rows
     shapes = (widths[0], rows), widths[::-1], widths[1:], (rows, widths[1])
     # Small integers, so that every order of summation is exact.
     leaves = [torch.randint(-2, 3, shape).float().requires_grad_() for shape in shapes]

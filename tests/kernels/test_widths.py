@@ -49,8 +49,8 @@ def test_linear_equals_torch(extra_rows, widths, has_bias, has_plus):
 def test_large_models_differentiate_twice(network):
     model, edges, x = (
         network(17, 17, 2, act="tanh"),
-        torch.randint(8000, (2, 20_000)),
-        leaf(8000, 17, dtype=torch.float32),
+        torch.randint(32_000, (2, 80_000)),
+        leaf(32_000, 17, dtype=torch.float32),
     )
 
     def force():

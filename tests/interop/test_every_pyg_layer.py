@@ -154,6 +154,18 @@ class Neighbours(torch.nn.Module):
         return edges, (pos[edges[0]] - pos[edges[1]]).norm(dim=1)
 
 
+class WithVectors(Neighbours):
+    def forward(self, pos, batch):
+        edges, lengths = super().forward(pos, batch)
+        return edges, lengths, pos[edges[0]] - pos[edges[1]]
+
+
+def _visnet():
+    model = pyg.models.ViSNet(num_heads=2, num_layers=2, hidden_channels=8, num_rbf=4, vertex=True)
+    model.representation_model.distance = WithVectors()
+    return model
+
+
 MODELS = {
     "GCN": (lambda: pyg.GCN(WIDTH, 8, 2, jk="max", norm="layer_norm"), _with_x()),
     "GraphSAGE": (lambda: pyg.GraphSAGE(WIDTH, 8, 2, aggr="max", norm="graph_norm"), _with_x()),
@@ -169,6 +181,9 @@ MODELS = {
         _with_x(lambda: leaf(EDGES, 3), lambda: torch.arange(NODES) // 10),
     ),
     "SchNet": (lambda: pyg.SchNet(8, 8, 2, 4, interaction_graph=Neighbours()), _molecules),
+    "ViSNet": (_visnet, _molecules),
+    "NeuralFingerprint": (lambda: pyg.NeuralFingerprint(WIDTH, 8, 2, 2), _with_x()),
+    "GAE": (lambda: pyg.GAE(pyg.ARMAConv(WIDTH, 4)), _with_x()),
     "LINKX": (lambda: pyg.LINKX(NODES, WIDTH, 8, 2, 2), _with_x()),
     "LightGCN": (lambda: pyg.LightGCN(NODES, 8, 2), lambda: (_edges(),)),
     "PMLP": (lambda: pyg.PMLP(WIDTH, 8, 2, 2).eval(), _with_x()),

@@ -12,6 +12,7 @@ from torch_geometric import nn as pyg
 import graphnn as gnn
 from benchmarks.pyg_layers import CASES, EDGE_WIDTH, NEED_EXTENSIONS, RELATIONS, Inputs, prepared
 from graphnn.ops.routes import limits
+from graphnn.ops.routes.backend import observing
 
 NODES, EDGES, WIDTH = 50, 1100, 8
 MANY_EDGES = limits.LIFTED_NUMBERS["cpu"] // WIDTH
@@ -118,7 +119,13 @@ def size(request, monkeypatch):
 
 @pytest.mark.parametrize("case", [*zip(CASES), *VARIANTS], ids=lambda case: case[0])
 def test_layers(case, size):
-    check_layer(*case, edges=size)
+    reports = []
+    with observing(reports.append):
+        check_layer(*case, edges=size)
+    if size == EDGES:  # or PyG would be compared with itself
+        assert "sparse" in {report.route for report in reports}
+        keeps_what_it_overwrote = "within-relation" in str(case)
+        assert any("PyG's code runs" in report.how for report in reports) == keeps_what_it_overwrote
 
 
 @pytest.mark.parametrize("name", ["AGNNConv", "ARMAConv", "GMMConv", "PNAConv", "RGATConv"])

@@ -7,8 +7,8 @@ from typing import Any
 from torch.nn import Module
 
 from graphnn.graph.by_value import Known
+from graphnn.ops.tracing.refusals import CALLS_PER_ROUND
 
-CALLS_PER_TRY = 100  # an obstacle may be there only for a while, as logging is
 _KEPT_CALLS = 2  # so that training and validation can take turns
 
 
@@ -41,7 +41,7 @@ class Memory:
 
     def refuse(self, kind: Hashable, why: str) -> None:
         self.working.discard(kind)
-        self._refusals[kind] = why, CALLS_PER_TRY
+        self._refusals[kind] = why, CALLS_PER_ROUND
 
     def refusal(self, kind: Hashable) -> str:
         """Why this call should not try to run lazily, if it should not."""

@@ -44,9 +44,8 @@ class OpenToTools(Module):
         return Module.__repr__(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("explain_message", "decomposed_layers") and "inspector" not in vars(
-            self
-        ):  # as PyG's layers have
+        is_from_pyg = "inspector" in vars(self)  # a lifted layer, which can take them
+        if name in ("explain_message", "decomposed_layers") and not is_from_pyg:
             _refuse(name, self)
         super().__setattr__(name, value)
 

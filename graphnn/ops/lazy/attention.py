@@ -15,13 +15,9 @@ from graphnn.ops.tracing.terms import DST, EDGE, SRC, NotTraced, Term
 NEGLIGIBLE = 1e-16  # beside the sum of a softmax's weights, which is at least 1
 
 
+@lru_cache(maxsize=1 << 12)
 def among_neighbours(reduction: Reduction, messages: Term) -> Term:
     """Each edge's value is the reduction of the messages that reach its target."""
-    return _among_neighbours(reduction, messages)
-
-
-@lru_cache(maxsize=1 << 12)
-def _among_neighbours(reduction: Reduction, messages: Term) -> Term:
     shape, dtype = messages.shape, messages.dtype
     return Term(SRC | DST | EDGE, shape, dtype, -1, among_neighbours, (reduction, messages))
 

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from graphnn.ops.lazy.edges import LazyEdges
 from graphnn.ops.lazy.ends import Ends
-from graphnn.ops.lazy.writing import memory_of, written_by
+from graphnn.ops.lazy.writing import storage_of, written_by
 from graphnn.ops.tracing import replaying
 from graphnn.ops.tracing.replaying import Step, modes_of, tensors_in
 from graphnn.ops.tracing.terms import NotTraced
@@ -53,10 +53,10 @@ def _can_run_again(steps: list[Step], edges: Tensor) -> bool:
     others: set[int | None] = set()
     for function, (args, kwargs), result, modes in steps:
         kind = kind_of(function)
-        others.update(memory_of(x) for x in tensors_in((args, kwargs)) if id(x) not in made)
+        others.update(storage_of(x) for x in tensors_in((args, kwargs)) if id(x) not in made)
         made.update(map(id, tensors_in(result)))
         is_random = kind.is_random and kwargs.get("training", True) and kwargs.get("p", 1)
-        is_seen = any(memory_of(x) in others for x in written_by(kind, args, kwargs))
+        is_seen = any(storage_of(x) in others for x in written_by(kind, args, kwargs))
         is_special = isinstance(function, HigherOrderOperator) or modes != modes_of(edges)
         if is_random or is_seen or is_special:
             return False
@@ -73,13 +73,11 @@ def _run_again(steps: list[Step], out: Any, lazy: LazyEdges) -> Any:
         return known[id(x)]
 
     for function, arguments, result, _ in steps:
-        if results := tensors_in(result):
+        results = tensors_in(result)
+        if results or kind_of(function).is_in_place:
             args, kwargs = tree_map_only(Tensor, translated, arguments)
             again = tensors_in(function(*args, **kwargs))
             known.update(zip(map(id, results), again, strict=True))
-        elif kind_of(function).is_in_place:
-            args, kwargs = tree_map_only(Tensor, translated, arguments)
-            function(*args, **kwargs)
     out = tree_map_only(Tensor, translated, out)
     known.clear()
     return out

@@ -16,7 +16,7 @@ Hold = Callable[[by_value.Known], None]
 
 _RESHAPES = ("view", "reshape", "unsqueeze", "getitem", "contiguous")
 _EXPANSIONS = ("expand", "expand_as", "broadcast_to")
-FOLLOWED = (*_RESHAPES, *_EXPANSIONS, "select", "unbind")
+FOLLOWED = (*_RESHAPES, *_EXPANSIONS, "unbind")
 
 
 class Ids(NamedTuple):

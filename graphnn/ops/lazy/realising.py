@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from graphnn.ops.lazy.ends import Ends
 from graphnn.ops.lazy.targets import Unfilled
 from graphnn.ops.lazy.values import Values, parts
-from graphnn.ops.lazy.writing import memory_of
+from graphnn.ops.lazy.writing import storage_of
 from graphnn.ops.tracing.stand_in import StandIn, still_used
 from graphnn.ops.tracing.terms import DST, EDGE, NotTraced, Term, parts_of
 from graphnn.ops.tracing.tracer import Trace, is_special
@@ -111,7 +111,7 @@ class Realising(Trace):
                     return rows
                 is_callers = x.term.function is None and x.term.side == EDGE
                 x.actual = rows.movedim(0, x.lead) if is_callers else with_lead(rows, x.lead)
-                self._copied |= {memory_of(x.actual)} if has_views else set()
+                self._copied |= {storage_of(x.actual)} if has_views else set()
             elif x.holds:
                 self.ends.has_count(DST, x.shape[x.lead])
                 total = with_lead(self.values.at_targets(x.term), x.lead)
@@ -124,16 +124,16 @@ class Realising(Trace):
 
     def _before_writing(self, written: Tensor) -> None:
         """Compute whatever still depends on this memory."""
-        memory = memory_of(written)
+        memory = storage_of(written)
         if memory is None:
             return
-        if memory in map(memory_of, tree_leaves(self._arguments)):  # a new start could not undo it
+        if memory in map(storage_of, tree_leaves(self._arguments)):  # a new start could not undo it
             raise NotTraced("it changes an argument in place")
         if memory in self._copied:
             raise NotTraced("it changes a view in place behind a leading axis")
-        is_graph = any(memory_of(ids) == memory for ids in self.ends.tensors())
-        positions = {at for at, x in enumerate(self.inputs) if memory_of(x) == memory}
-        stored = [term for term, x in self.values.rows.items() if memory_of(x) == memory]
+        is_graph = any(storage_of(ids) == memory for ids in self.ends.tensors())
+        positions = {at for at, x in enumerate(self.inputs) if storage_of(x) == memory}
+        stored = [term for term, x in self.values.rows.items() if storage_of(x) == memory]
         stored += [term for term, at in self.values.read_from.items() if at.position in positions]
         if not (is_graph or positions or stored):
             return
@@ -148,7 +148,7 @@ class Realising(Trace):
             if isinstance(x, StandIn) and (is_graph or any(map(is_written, parts(x.term)))):
                 self._settle(x)
         read = [self.inputs[at] for at in self.values.read_positions]
-        if self.has_grad and memory in map(memory_of, read):
+        if self.has_grad and memory in map(storage_of, read):
             raise NotTraced("it changes a tensor in place that the backward pass would read")
         for term in stored:
             self.values.forget(term)

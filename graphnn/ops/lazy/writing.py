@@ -20,7 +20,7 @@ def written_by(kind: Kind, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     return [] if written is None else [x for x in tree_leaves(written) if isinstance(x, Tensor)]
 
 
-def memory_of(x: Any) -> int | None:
+def storage_of(x: Any) -> int | None:
     """What a tensor has in common with its views."""
     is_stored = isinstance(x, Tensor) and not isinstance(x, StandIn) and torch._C._has_storage(x)
     return x.untyped_storage()._cdata if is_stored else None

@@ -71,7 +71,7 @@ def _needing_trace(route: Callable[[Call, Traced], Any]) -> Runner:
 @_needing_trace
 def by_kernel(call: Call, traced: Traced) -> Any:
     plan = traced.plan
-    if plan.kernel is not None and is_too_large(call, traced, plan.edge_growth):
+    if plan.kernel is not None and _is_too_large(call, traced, plan.edge_growth):
         return _TOO_WIDE
     call.tell("one fused kernel, generated from it")
     return launching.run_kernel(call, plan, traced.inputs)
@@ -80,7 +80,7 @@ def by_kernel(call: Call, traced: Traced) -> Any:
 @_needing_trace
 def in_chunks(call: Call, traced: Traced) -> Any:
     graph, plan = call.graph, traced.plan
-    if not is_too_large(call, traced, plan.width):
+    if not _is_too_large(call, traced, plan.width):
         return "a row for each edge is small enough, or must be stored"
     kernel = plan.kernel if plan.kernel and fits(plan.kernel.program, graph.device) else None
     job, why = _job_of(graph, plan, kernel), plan.obstacle or _TOO_WIDE
@@ -121,7 +121,7 @@ def _job_of(graph: Graph, plan: Plan, kernel: Kernel | None) -> chunks.Job:
     return chunks.Job(run, sides, size, setting(graph.device)[1], keeps_edges)
 
 
-def is_too_large(call: Call, traced: Traced, width: int) -> bool:
+def _is_too_large(call: Call, traced: Traced, width: int) -> bool:
     """Whether a value of this width on every edge is more than should be stored."""
     if not width or (type(call.reduction) is Keep and not _keeps_less(traced.plan, width)):
         return False

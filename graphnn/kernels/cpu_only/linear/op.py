@@ -14,9 +14,8 @@ from graphnn.runtime.modes import has_memory, is_plain_eager
 
 MIN_ELEMENTS = 1 << 17  # below this, torch's lower cost per call wins
 MIN_ROWS = 512
-_FEW_INPUTS = (
-    16  # with more, torch's product is so near the peak that it wins for four times as long
-)
+# With more inputs, torch's product is so near the peak that it wins up to four times the size.
+_FEW_INPUTS = 16
 
 
 def linear(

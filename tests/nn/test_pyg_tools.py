@@ -19,6 +19,15 @@ DEGREES = torch.tensor([1, 3, 2, 4])
 PNA = ["mean", "max", "std"], ["identity", "amplification"], DEGREES
 
 # How to build each from a library, and what it takes beside x and the edges.
+
+
+class MaskedRGCN(pyg.FastRGCNConv):
+    """PyG's RGCNConv takes no mask, and its subclass takes none once an RGCNConv has been built:
+    it then inherits the `propagate` that PyG generated for that class."""
+
+    propagate = pyg.MessagePassing.propagate
+
+
 LAYERS = {
     "gcn": (lambda nn: nn.GCNConv(3, 5), None),
     "gcn weighted": (lambda nn: nn.GCNConv(3, 5, flow="target_to_source"), "weight"),
@@ -39,7 +48,7 @@ LAYERS = {
     "gated": (lambda nn: nn.ResGatedGraphConv(3, 4), None),
     "crystal": (lambda nn: nn.CGConv(3, 2), "features"),
     "pna": (lambda nn: nn.PNAConv(3, 4, *PNA), None),
-    "rgcn": (lambda nn: getattr(nn, "FastRGCNConv", nn.RGCNConv)(3, 4, 2), "relations"),
+    "rgcn": (lambda nn: (MaskedRGCN if nn is pyg else nn.RGCNConv)(3, 4, 2), "relations"),
 }
 EDGE_DATA = {
     None: lambda count: [],

@@ -14,6 +14,7 @@ from graphnn.graph import Graph
 from graphnn.graph.structured.bands import Band
 from graphnn.ops import messages
 from graphnn.ops.edge_data import Matrix
+from graphnn.ops.nodes.projection import project
 from graphnn.ops.reductions import Softmax
 from graphnn.ops.reductions.sums import Sum
 from graphnn.ops.routes.backend import COSTS_LESS, NO_OPERATOR
@@ -75,7 +76,7 @@ def weighted_sum(call: Call) -> Tensor | str:
         if matrix.shape[-2:] != (graph.num_dst, graph.num_src):
             return NO_OPERATOR
         if node_dim == -1 and matrix.dim() == 2:  # torch checks the rest, and takes any layout
-            return functional.linear(x, matrix, call.plus)
+            return project(x, matrix, call.plus)
         if node_dim == -2 and matrix.shape[:-2] == x.shape[:-2] and call.plus is None:
             return torch.bmm(matrix, x) if x.ndim == 3 else matrix @ x
         return NO_OPERATOR
@@ -88,7 +89,7 @@ def weighted_sum(call: Call) -> Tensor | str:
     flat = edge if is_complete else _filled(call)
     if isinstance(flat, str):
         return flat
-    out = functional.linear(x.movedim(node_dim, -1), flat.view(graph.num_dst, graph.num_src))
+    out = project(x.movedim(node_dim, -1), flat.view(graph.num_dst, graph.num_src))
     return _with_plus(call, out.movedim(-1, node_dim))
 
 

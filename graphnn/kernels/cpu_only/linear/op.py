@@ -9,7 +9,7 @@ from torch import Tensor
 from graphnn.kernels.cpu_only.linear import reference
 from graphnn.kernels.devices import version
 from graphnn.runtime.interrupts import import_whole
-from graphnn.runtime.memory import empty
+from graphnn.runtime.memory import empty, reshaped
 from graphnn.runtime.modes import has_memory, is_plain_eager
 
 MIN_ELEMENTS = 1 << 17  # below this, torch's lower cost per call wins
@@ -22,6 +22,10 @@ def linear(
     x: Any, weight: Tensor, bias: Tensor | None = None, plus: Tensor | None = None
 ) -> Tensor:
     """x @ weight.T + bias + plus, where `plus` is shaped like the result."""
+    if plus is None and is_plain_eager() and _has_leading_axes(x):
+        rows = x.flatten(0, -2)
+        if _is_tall(rows, weight):
+            return reshaped(linear(rows, weight, bias), (*x.shape[:-1], weight.shape[0]))
     if _is_tall(x, weight):
         extras = ((bias, weight.shape[:1]), (plus, (x.shape[0], weight.shape[0])))
         if all(t is None or (t.shape == shape and _are_readable(t, x)) for t, shape in extras):
@@ -29,10 +33,16 @@ def linear(
     return reference.linear(x, weight, bias, plus)
 
 
+def _has_leading_axes(x: Any) -> bool:
+    is_dense = type(x) is Tensor and x.layout == torch.strided and not x.is_nested
+    return is_dense and x.dim() > 2 and x.is_contiguous()
+
+
 def _is_tall(x: Any, weight: Tensor) -> bool:
     return (
         is_plain_eager()
-        and isinstance(x, Tensor)
+        and type(x) is Tensor
+        and x.layout == torch.strided
         and x.dim() == 2 == weight.dim()
         and x.shape[0] >= MIN_ROWS
         and x.shape[0] * max(weight.shape) >= MIN_ELEMENTS * (4 if x.shape[1] > _FEW_INPUTS else 1)

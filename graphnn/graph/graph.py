@@ -131,7 +131,7 @@ class Graph(KeepsForms):
         """The edges as int64 ids of shape [2, E]. Changing them does not change the graph."""
         edges = self.derive("edge_index", lambda: self.endpoints().to(torch.int64, copy=True))
         if not is_tracing() and self._forms is not None and edges._version:
-            self._forms.pop("edge_index", None)
+            self.forget("edge_index")
             return self.edge_index
         return edges
 

@@ -48,6 +48,7 @@ class Segments:
     num_slots: int
     hubs: "Segments | None"
     joins_pieces: bool = False  # whether these are the `hubs` of others
+    is_scattered: bool = False  # whether `row` jumps about, so that a CPU must prefetch targets
 
     @property
     def arrays(self) -> tuple[Tensor, ...]:
@@ -72,9 +73,9 @@ class Segments:
 
     @cached_property
     def words(self) -> tuple[int, ...]:
-        """The same for a CPU kernel, as addresses after that of `tasks`; and then the edges."""
+        """The same for a CPU kernel, as addresses after that of `tasks`; and then two counts."""
         addresses = [each.data_ptr() for each in (self.tasks, *self.arrays)]
-        return *addresses, self.edge.shape[0]
+        return *addresses, self.edge.shape[0], self.count if self.is_scattered else 0
 
 
 def sort_by_row(

@@ -16,7 +16,7 @@ from graphnn.kernels.program.passes import Pass
 from graphnn.kernels.program.text import as_text
 from graphnn.runtime.jit import Body, Kernel
 
-_GRAPH = (torch.int64, *[torch.int32] * 5, int)  # the kinds of `Segments.words`
+_GRAPH = (torch.int64, *[torch.int32] * 5, int, int)  # the kinds of `Segments.words`
 
 
 class _Recipe:

@@ -11,7 +11,7 @@ from numba.core import cgutils
 
 from graphnn.kernels.dropout.reference import random_bits
 from graphnn.kernels.program.cpu_tilings import Tiling
-from graphnn.kernels.program.expression import COMPARISONS, NO_EDGE, Expr, Shape
+from graphnn.kernels.program.expression import COMPARISONS, NO_EDGE, Expr, Shape, in_order
 from graphnn.kernels.program.passes import Pass
 from graphnn.kernels.program.program import EDGE, NUMBER, SHARED, SOURCE, TARGET, Variable
 from graphnn.kernels.program.writer import PER_TARGET, PER_TASK, Action, Writer
@@ -21,6 +21,7 @@ from graphnn.runtime.vectors import CACHE_LINE, I32, I64
 
 _TARGETS_AT_ONCE = 32
 _AHEAD_NUMBERS, _LEAST_AHEAD, _MOST_AHEAD = 2048, 16, 64  # between a prefetch and its use
+_TARGETS_AHEAD = 4
 
 
 class Argument(NamedTuple):
@@ -29,7 +30,7 @@ class Argument(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """Pointers to the arrays of `graph.csr.Segments`, and its size."""
+    """Pointers to the arrays of `graph.csr.Segments`, and its sizes."""
 
     tasks: Any
     offsets: Any
@@ -38,6 +39,7 @@ class Segments(NamedTuple):
     neighbour: Any
     edge: Any
     num_edges: Any
+    num_scattered: Any  # all the segments if their targets jump about, or else 0
 
 
 class _Place(NamedTuple):
@@ -102,6 +104,7 @@ class CpuWriter(Writer):
         outs = self.arguments[len(step.sides) :]
         first, stop = self._range(segments.offsets, segment)
         self.rows[TARGET] = self._read(segments.row, segment)
+        self._prefetch_target(segments, builder.add(segment, I64(_TARGETS_AHEAD)))
         self.first_edge = partial(self._first_edge, segments, first, stop)
         self.prepare(self.step.per_edge(), PER_TARGET)
         self.run([self._assign(each, each.start) for each in step.variables])
@@ -124,6 +127,18 @@ class CpuWriter(Writer):
                 )
             with piece:
                 self.run([self._write_out(each, slot) for each in step.variables])
+
+    def _prefetch_target(self, segments: Segments, segment: Any) -> None:
+        """Ask for the rows that it reads and writes, unless the processor can foresee them."""
+        builder, step = self.builder, self.step
+        operands = [x for x in in_order(step.roots()) if x.op == "operand"]
+        reads = [(x, self.arguments[x.detail]) for x in operands if step.sides[x.detail] == TARGET]
+        outs = self.arguments[len(step.sides) + len(step.at_edges) :]
+        with builder.if_then(builder.icmp_signed("<", segment, segments.num_scattered)):
+            row = self._read(segments.row, segment)
+            for x, tensor in [*reads, *zip(step.at_targets, outs, strict=False)]:
+                if self.is_open(x):
+                    self._prefetch(x, tensor, row)
 
     def _distance(self) -> int:
         """Narrow rows go by quickly, so they must be asked for more edges ahead."""

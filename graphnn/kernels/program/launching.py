@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphnn.graph import Graph
+from graphnn.graph import Graph, locality
 from graphnn.graph.csr import Segments
 from graphnn.graph.views import View
 from graphnn.kernels.devices import VERSIONS
@@ -19,6 +19,8 @@ from graphnn.kernels.program.program import EDGE, SHARED, SOURCE, TARGET, Progra
 from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.memory import empty
 
+_MANY_GATHERED = 3  # operands, from which copying them in order costs less than finding their pages
+
 
 class _Launch:
     """A visit, with a back end's launcher for it."""
@@ -27,6 +29,8 @@ class _Launch:
         self.visit, self.launcher = visit, back_end.Launcher(visit.step, visit.sizes, dtype)
         self.join = visit.join and _Launch(visit.join, back_end, dtype, device)
         self.places, self.device = [*visit.reads, *visit.writes], device
+        sides = zip(visit.reads, visit.step.sides, strict=True)
+        self.gathered = [at for at, side in sides if side == SOURCE]
         self.variables, self.grand_totals = (
             [
                 ([visit.sizes[axis] for axis in x.shape], torch.int32 if x.is_id else dtype)
@@ -35,6 +39,21 @@ class _Launch:
             for folds in (visit.step.variables, visit.step.grand_totals)
         )
         self.no_pieces = [torch.empty(0, dtype=kind, device=device) for _, kind in self.variables]
+
+    def arranged(self, graph: Graph, values: list[Any]) -> tuple[Segments, list[Any]]:
+        """The segments in the order that suits the cache, and the values to go with them."""
+        # Grand totals are summed from target to target, so another order would change their bits.
+        if not locality.may_be_ordered(graph) or self.grand_totals:
+            return graph.segments(), values
+        ordered = locality.ordered(graph, sum(values[at].nbytes for at in self.gathered))
+        if ordered is None:
+            return graph.segments(), values
+        if len(self.gathered) < _MANY_GATHERED:
+            return ordered.segments, values
+        copied = [*values]
+        for at in self.gathered:
+            copied[at] = ordered.gathered(values[at])
+        return ordered.renumbered, copied
 
     def __call__(self, segments: Segments, values: list[Any]) -> None:
         """Fill in this visit's results among the `values`."""
@@ -82,7 +101,7 @@ def launch(graph: Graph, program: Program, inputs: Sequence[Any]) -> tuple[Tenso
     for side, row, dtype in visits(program)[1]:
         values.append(empty(row if side == SHARED else (count(graph, side), *row), dtype, device))
     for each in launches:
-        each((graph.reversed() if each.visit.is_reversed else graph).segments(), values)
+        each(*each.arranged(graph.reversed() if each.visit.is_reversed else graph, values))
     return tuple(values[len(inputs) : len(inputs) + len(program.outputs)])
 
 

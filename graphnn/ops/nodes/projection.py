@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from graphnn.kernels.cpu_only.linear import reference
-from graphnn.kernels.cpu_only.linear.op import MIN_ELEMENTS, MIN_ROWS, linear
+from graphnn.kernels.cpu_only.linear.choice import MIN_ROWS
+from graphnn.kernels.cpu_only.linear.op import MIN_ELEMENTS, linear, type_if_faster
 from graphnn.ops.routes.backend import use_kernels
 from graphnn.runtime.modes import is_plain_eager, is_tracing
 from graphnn.runtime.recomputation import CarriedMode
@@ -17,13 +18,14 @@ def project(
     x: Any, weight: Tensor, bias: Tensor | None = None, plus: Tensor | None = None
 ) -> Tensor:
     """x @ weight.T + bias + plus, where `plus` is shaped like the result."""
-    if not _is_short(x) and use_kernels(weight.device):
-        return linear(x, weight, bias, plus)
+    dtype = type_if_faster(x, weight, bias)
+    if dtype is not None and use_kernels(weight.device):
+        return linear(x, weight, bias, plus, dtype)
     return reference.linear(x, weight, bias, plus)
 
 
 def _is_short(x: Any) -> bool:
-    """Whether `x` is known to have too few rows for our kernels."""
+    """Whether `x` is known to have so few rows that the number of calls matters most."""
     return type(x) is Tensor and not is_tracing() and x.dim() == 2 and x.shape[0] < MIN_ROWS
 
 

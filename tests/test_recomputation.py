@@ -171,7 +171,7 @@ def test_constant_features_are_not_made_sparse_in_the_second_run_alone():
 
 
 def test_a_checkpoint_inside_a_layers_network():
-    inner, x = nn.Linear(16, 16), leaf(9000, 16, dtype=torch.float32)
+    inner, x = nn.Linear(16, 15), leaf(16_000, 16, dtype=torch.float32)
     found = [
         seeded_step(partial(gnn.nn.GINConv(partial(wrap, inner)), x, EDGES), x, inner.weight)
         for wrap in (by_hooks, direct)

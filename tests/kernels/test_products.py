@@ -1,6 +1,7 @@
 """Dense products, by each of the ways that some processor takes."""
 
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import graphnn as gnn
-from graphnn.kernels.cpu_only.linear import choice, products
+from graphnn.kernels.cpu_only.linear import blocks, choice, products
 from graphnn.kernels.cpu_only.linear.choice import BLAS, NUMBA, ONEDNN, WIDENED, Processor
 from graphnn.kernels.cpu_only.linear.op import sum_rows
 from graphnn.ops.nodes.projection import project
@@ -115,6 +116,13 @@ def test_two_derivatives_equal_torchs(use, processor, dtype, shape, width, plus_
         return y, first, traced, torch.autograd.grad(traced, (x, wider, direction), weights)
 
     assert_close(derivatives(out), derivatives(expected), rtol=0, atol=0)
+
+
+def test_steps_of_different_sizes_have_different_names():
+    """Or a cached kernel would call the step of whichever was loaded first."""
+    makers = blocks.adder, blocks.packer, blocks.multiplier, partial(blocks.correlator, 4)
+    steps = [make(lanes) for make in makers for lanes in (4, 8)] + [blocks.correlator(2, 8)]
+    assert len({step.py_func.__qualname__ for step in steps}) == len(steps)
 
 
 def test_forces_make_no_gradient_of_a_weight(use, monkeypatch):

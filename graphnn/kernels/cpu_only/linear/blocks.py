@@ -26,6 +26,19 @@ LINE = 16  # numbers in a cache line
 _LINE = Tile(torch.float32, 1, LINE)
 
 
+def _step(*sizes: int) -> Callable[[Step], Step]:
+    """`helper`, under a name that has the sizes.
+
+    Cached kernels are linked by name, and two processes may give two closures the same one.
+    """
+
+    def decorate(function: Step) -> Step:
+        function.__qualname__ += "".join(f"_{size}" for size in sizes)
+        return helper(function)
+
+    return decorate
+
+
 @helper
 def fetch(pointer: Pointer, start: int, count: int) -> None:
     """Ask for `count` numbers that will be needed soon. A request cannot fault."""
@@ -37,7 +50,7 @@ def adder(lanes: int) -> Step:
     """total = matrix[rows].sum(0)"""
     run = Tile(torch.float32, 1, lanes)
 
-    @helper
+    @_step(lanes)
     def add(matrix: Matrix, width: int, rows: range, total: Place) -> None:
         (values, stride), (sums, first) = matrix, total
         for column in range(0, width, lanes):
@@ -53,7 +66,7 @@ def packer(lanes: int) -> Step:
     """panel = matrix[rows, left : left + lanes], where the columns are `across` apart."""
     run = Tile(torch.float32, 1, lanes)
 
-    @helper
+    @_step(lanes)
     def pack(matrix: Matrix, across: int, rows: range, left: int, panel: Place) -> None:
         (values, stride), (packed, to) = matrix, panel
         for row in rows:
@@ -72,7 +85,7 @@ def multiplier(lanes: int) -> Step:
     height = min(BLOCK // lanes, BAND_ROWS)
     block, column = Tile(torch.float32, height, lanes), Tile(torch.float32, height, 1)
 
-    @helper
+    @_step(lanes)
     def multiply(
         x: Matrix, top: int, inner: int, panel: Place, left: int, plus: Pointer, out: Matrix
     ) -> None:
@@ -98,7 +111,7 @@ def correlator(height: int, lanes: int) -> Step:
     """One block: totals += a[rows, top : top + height].T @ panel, and the result is returned."""
     block, column = Tile(torch.float32, height, lanes), Tile(torch.float32, height, 1)
 
-    @helper
+    @_step(height, lanes)
     def correlate(a: Matrix, rows: range, top: int, panel: Pointer, totals: Place) -> Tile:
         (values, stride), (sums, first) = a, totals
         total, at = full(block, 0.0), 0

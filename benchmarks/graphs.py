@@ -23,9 +23,9 @@ def power_law(nodes: int, edges: int) -> Edges:
     ), nodes
 
 
-def molecules(count: int) -> Edges:
+def molecules(count: int, seed: int = 0) -> Edges:
     """Chains of 15 to 35 atoms with short branches and two ring closures each."""
-    generator, bonds, start = numpy.random.default_rng(0), [], 0
+    generator, bonds, start = numpy.random.default_rng(seed), [], 0
     for size in generator.integers(15, 36, count).tolist():
         bonds += [
             (start + i, start + max(i - int(generator.integers(1, 4)), 0)) for i in range(1, size)

@@ -55,8 +55,10 @@ def tilings(step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> tuple[lis
         families = [tiles, [looped]]
     if size <= lanes:
         tile = tiles[size > lanes // 2]
-    elif size > MAX_TILED and (step.at_edges or not is_light):
-        tile = looped  # unless it is only added up, it is better done edge by edge
+    elif size > lanes * most and not (is_light and step.variables):
+        tile = looped  # only a light fold gains from going over the edges again for each tile
+    elif size > MAX_TILED and step.at_edges:
+        tile = looped
     else:
         tile = _last_tile(size, lanes, most, is_outer)
     family = next(each for each in families if tile in each)

@@ -172,7 +172,11 @@ class CpuWriter(Writer):
         tile, size = self.tiling[axis], self.sizes[axis]
         span = I64(tile.span)
         with vectors.loop(self.builder, I64(0), size, span) as start:
-            self._open(axis, start, self._least(span, self.builder.sub(size, start)))
+            if self.step.outer and len(self.tiling) == 1:  # a flat row, longer than a vector
+                self._open(axis, self._least(start, self.builder.sub(size, span)), span)
+                self.tiles[axis] = self.tiles[axis]._replace(used=None)
+            else:
+                self._open(axis, start, self._least(span, self.builder.sub(size, start)))
             yield
 
     def _open(self, axis: int, start: Any, count: Any) -> None:
@@ -230,7 +234,8 @@ class CpuWriter(Writer):
         for axis in x.shape:
             tile, start = self.tiling[axis], self.tiles[axis].start
             is_last = axis == x.shape[-1]
-            first = builder.sdiv(start, I64(tile.span)) if is_last else start
+            rounded_up = builder.add(start, I64(tile.span - 1))  # a last tile may have moved back
+            first = builder.sdiv(rounded_up, I64(tile.span)) if is_last else start
             firsts = [builder.mul(at, self._vectors_along(axis, x)) for at in found]
             steps = [
                 builder.add(first, I64(step)) for step in range(1 if is_last else tile.exactly)

@@ -9,6 +9,10 @@ from numba.core import cgutils
 from graphnn.runtime.simd import FUSE, constant
 
 _FORMATS = {32: (23, 127), 64: (52, 1023)}  # the bits of the mantissa, and the exponent's bias
+_ERF_TAIL = [0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
+_ERF_SERIES = [
+    (-1) ** n * 2 / (math.sqrt(math.pi) * math.factorial(n) * (2 * n + 1)) for n in range(8)
+]
 
 
 def _split_exp(builder: Any, x: Any, bits: int, offset: int, gain: int = 1) -> tuple[Any, Any]:
@@ -98,6 +102,28 @@ def _log(builder: Any, x: Any, bits: int) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, number(0)), value, outside)
 
 
+def _erf(builder: Any, x: Any, bits: int) -> Any:
+    """In 32 bits, a Taylor series near zero and else 7.1.26 of Abramowitz and Stegun."""
+    if bits == 64:
+        return _from_library("erf")(builder, x, bits)
+
+    def polynomial(coefficients: list[float], t: Any) -> Any:
+        total = constant(x.type, coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            product = builder.fmul(total, t, flags=FUSE)
+            total = builder.fadd(product, constant(x.type, coefficient), flags=FUSE)
+        return total
+
+    one, square = constant(x.type, 1.0), builder.fmul(x, x)
+    is_negative = builder.fcmp_ordered("<", x, x.type(None))
+    size = builder.select(is_negative, builder.fneg(x), x)
+    tail = polynomial(_ERF_TAIL, builder.fdiv(one, polynomial([1.0, 0.3275911], size)))
+    far = builder.fsub(one, builder.fmul(tail, _exp_of_negative(builder, builder.fneg(square), 32)))
+    near = builder.fmul(x, polynomial(_ERF_SERIES, square))
+    is_near = builder.fcmp_ordered("<", square, constant(x.type, 0.5))
+    return builder.select(is_near, near, builder.select(is_negative, builder.fneg(far), far))
+
+
 def _sqrt(builder: Any, x: Any, bits: int) -> Any:
     kind, name = ir.FunctionType(x.type, [x.type]), f"llvm.sqrt.v{x.type.count}f{bits}"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
@@ -123,6 +149,7 @@ FUNCTIONS = {
     "exp_of_negative": _exp_of_negative,
     "log": _log,
     "sqrt": _sqrt,
-    **{name: _from_library(name) for name in ("sin", "cos", "erf")},
+    "erf": _erf,
+    **{name: _from_library(name) for name in ("sin", "cos")},
 }
 """Each takes a builder, a vector, and the bits in one of its numbers."""

@@ -19,6 +19,7 @@ if not HAS_GPU:
 
 import graphnn as gnn  # noqa: E402
 from graphnn.graph import csr  # noqa: E402
+from graphnn.graph.structured.rows import Rows  # noqa: E402
 from graphnn.kernels import devices  # noqa: E402
 from graphnn.ops.routes import limits, table  # noqa: E402
 
@@ -102,6 +103,16 @@ def small_chunks(always_traced, monkeypatch):
 def always_lazy(monkeypatch):
     """Lifted layers take small graphs too. By default they leave them to PyG's code."""
     monkeypatch.setattr(limits, "LIFTED_NUMBERS", {"cpu": 0, "cuda": 0})
+
+
+@pytest.fixture
+def always_fused(monkeypatch):
+    """Norms and pointwise steps take kernels on small inputs too, which it counts."""
+    launches, rows = [], Rows.segments
+    monkeypatch.setattr(limits, "FUSED_NUMBERS", 1)
+    monkeypatch.setattr(limits, "FUSED_WORK", 1)
+    monkeypatch.setattr(Rows, "segments", lambda self: launches.append(self) or rows(self))
+    return launches
 
 
 @pytest.fixture

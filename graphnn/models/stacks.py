@@ -13,7 +13,7 @@ from torch.nn import ModuleList
 
 from graphnn.graph import Graph
 from graphnn.models.layered import Layered
-from graphnn.nn import Dropout, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv
+from graphnn.nn import Dropout, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, fused
 from graphnn.nn.classic.activations import Activation, as_activation
 from graphnn.nn.graph.base import reset
 from graphnn.nn.graph.jumping import JumpingKnowledge
@@ -151,7 +151,7 @@ class Stack(Layered):
         if self.norm_with_batch:
             members = members_of(graph, batch)
             norm = partial(normalized, self.norms[depth], batch=members, batch_size=batch_size)
-        return self.dropout(norm(self.act(out)) if self.act_first else self.act(norm(out)))
+        return fused(out, *((self.act, norm) if self.act_first else (norm, self.act)), self.dropout)
 
     def _result(self, results: list[Any]) -> Tensor:
         if self.jk_mode is None:
@@ -236,4 +236,4 @@ class _TwoLayers(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         h, norm = self.lins[0](x), self.norms[0]
-        return self.lins[1](norm(self.act(h)) if self.act_first else self.act(norm(h)))
+        return fused(h, *((self.act, norm) if self.act_first else (norm, self.act)), self.lins[1])

@@ -48,6 +48,7 @@ from graphnn.nn.classic.transformer import (
     TransformerEncoderLayer,
 )
 from graphnn.nn.classic.upsampling import Upsample
+from graphnn.nn.fusing import fused
 from graphnn.nn.graph.cheb import ChebConv
 from graphnn.nn.graph.edge_conv import EdgeConv
 from graphnn.nn.graph.gat import GATConv, GATv2Conv
@@ -140,6 +141,7 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Upsample",
+    "fused",
     "laplacian_eigenvector_pe",
     "random_walk_pe",
 ]

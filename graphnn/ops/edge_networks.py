@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from graphnn.ops import messages
+from graphnn.runtime.hooks import is_unhooked
 from graphnn.runtime.modes import is_plain_eager
 
 _ROWWISE: set[type] = {
@@ -65,7 +66,7 @@ def _is_rowwise(network: Any) -> bool:
 
 
 def _is_rowwise_part(part: nn.Module) -> bool:
-    if part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part):
+    if not is_unhooked(part):
         return False
     if type(part) is nn.Dropout:
         return not part.training or part.p == 0

@@ -92,9 +92,13 @@ class _Evaluate(Operator):
 
     def _derive(self, graph: Graph, derivative: Program, saved: Saved, seeds: Gradients) -> Any:
         given = [seed for seed in seeds if seed is not None]
-        if any(map(is_legacy_batchedtensor, given)):  # their vmap cannot take a list of tensors
-            return reference.evaluate(graph, derivative, [*_restored(saved), *given])
-        return self(graph, derivative, *_restored(saved), *given)
+        return self.on_gradients(graph, derivative, _restored(saved), given)
+
+    def on_gradients(self, graph: Graph, program: Program, inputs: Any, grads: Any) -> Any:
+        """A call within a backward pass, which may have been given a batch of `grads`."""
+        if any(map(is_legacy_batchedtensor, grads)):  # their vmap cannot take a list of tensors
+            return reference.evaluate(graph, program, [*inputs, *grads])
+        return self(graph, program, *inputs, *grads)
 
     def vmap(self, graph: Graph, size: int, dims: Sequence[Any], *arguments: Any) -> Any:
         program, *inputs = arguments

@@ -17,16 +17,19 @@ class _BatchNorm(torch.nn.modules.batchnorm._BatchNorm):
 
     def forward(self, input: Sites) -> Any:
         self._check_input_dim(input)
-        momentum, running = self.momentum, (self.running_mean, self.running_var)
-        if self.training and not self.track_running_stats:
-            running = None, None
-        elif self.training and (count := self.num_batches_tracked) is not None:
-            count.add_(1)
-            momentum = 1 / float(count) if momentum is None else momentum
-        from_batch = self.training or running[0] is None
-        return batch_norm(
-            input, *running, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
-        )
+        return batch_norm(input, *begin_call(self))
+
+
+def begin_call(norm: Any) -> tuple[Any, ...]:
+    """Counts a batch in training, and gives the arguments of `batch_norm` after its input."""
+    momentum, running = norm.momentum, (norm.running_mean, norm.running_var)
+    if norm.training and not norm.track_running_stats:
+        running = None, None
+    elif norm.training and (count := norm.num_batches_tracked) is not None:
+        count.add_(1)
+        momentum = 1 / float(count) if momentum is None else momentum
+    from_batch = norm.training or running[0] is None
+    return *running, norm.weight, norm.bias, from_batch, momentum or 0.0, norm.eps
 
 
 class BatchNorm1d(_BatchNorm, torch.nn.BatchNorm1d):

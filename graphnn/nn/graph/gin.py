@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
+from graphnn.nn.fusing import fused
 from graphnn.nn.graph.base import (
     GraphLayer,
     Nodes,
@@ -42,6 +43,9 @@ class _Isomorphism(GraphLayer):
         super().reset_parameters()
         torch.nn.init.constant_(self.eps, self.initial_eps)
 
+    def _network(self, x: Tensor) -> Tensor:
+        return fused(x, self.nn)
+
 
 class GINConv(_Isomorphism):
     """x'_i = nn((1 + eps) x_i + sum over edges (j, i) of x_j)
@@ -54,7 +58,7 @@ class GINConv(_Isomorphism):
         x_j = nodes_first(dense(src))
         x_i = x_j if dst is src else None if dst is None else nodes_first(dense(dst))
         out = gather_with_own(graph, self.reduction, x_j, x_i, self.eps, self.sender(graph))
-        return update_nodes(self.nn, nodes_last(out))
+        return update_nodes(self._network, nodes_last(out))
 
 
 class GINEConv(_Isomorphism):
@@ -95,7 +99,7 @@ class GINEConv(_Isomorphism):
         own = None if dst is None else own_term(nodes_first(dense(dst)), self.eps)
         send = self.sender(graph)
         out = send(graph, shifted_relu, self.reduction, src=dense(src), edge=z, plus=own)
-        return update_nodes(self.nn, out)
+        return update_nodes(self._network, out)
 
 
 def shifted_relu(src: Tensor, dst: None, edge: Tensor) -> Tensor:

@@ -9,6 +9,8 @@ from torch.nn import Module, Parameter
 
 from graphnn.graph import Graph
 from graphnn.nn.classic.activations import plain_name
+from graphnn.nn.classic.batch_norm import BatchNorm1d
+from graphnn.nn.fusing import NORM_WRAPPERS
 from graphnn.ops.members.membership import Members, membership
 from graphnn.ops.members.norm import graph_norm
 from graphnn.runtime.signatures import signature
@@ -47,11 +49,11 @@ class GraphNorm(torch.nn.Module):
 
 
 class BatchNorm(Module):
-    """torch's `BatchNorm1d`, under PyG's keys."""
+    """`BatchNorm1d`, under PyG's keys."""
 
     def __init__(self, in_channels: int, **options: Any) -> None:
         super().__init__()
-        self.module = torch.nn.BatchNorm1d(in_channels, **options)
+        self.module = BatchNorm1d(in_channels, **options)
 
     def reset_parameters(self) -> None:
         self.module.reset_parameters()
@@ -60,6 +62,7 @@ class BatchNorm(Module):
         return self.module(x)
 
 
+NORM_WRAPPERS.add(BatchNorm)
 _OURS = {"batch": BatchNorm, "graph": GraphNorm}
 
 
@@ -88,4 +91,4 @@ def normalized(norm: Module, x: Tensor, batch: Members, batch_size: int | None =
     if isinstance(batch, Graph) and not isinstance(norm, GraphNorm):
         members = membership(batch, x)
         batch, batch_size = members.edge_index[1], members.num_dst
-    return norm(x, batch) if batch_size is None else norm(x, batch, batch_size)
+    return norm(x, batch=batch) if batch_size is None else norm(x, batch, batch_size)

@@ -8,6 +8,8 @@ from torch import Tensor
 from graphnn.graph import complete_bipartite
 from graphnn.ops import messages
 from graphnn.ops.core import propagate
+from graphnn.ops.nodes.normalised_steps import can_normalise, normalised
+from graphnn.ops.nodes.pointwise_steps import repays_kernel, suits_kernel
 from graphnn.ops.routes.backend import chosen
 from graphnn.ops.sites.signal import Signal
 from graphnn.runtime.memory import accumulator, reshaped
@@ -25,6 +27,8 @@ def batch_norm(
         if input.grid.is_masked:
             return Signal(input.grid, reshaped(batch_norm(x.flatten(0, 1), *arguments), x.shape))
         return Signal(input.grid, batch_norm(x, *arguments))
+    if suits_kernel(input) and repays_kernel(input, 1) and can_normalise(input, arguments[:4], eps):
+        return normalised(input, (), *arguments)
     if chosen() == "auto":
         return torch.nn.functional.batch_norm(input, *arguments)
     for tensor in arguments[:4]:

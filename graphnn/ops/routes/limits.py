@@ -22,6 +22,10 @@ LIFTED_NUMBERS = {"cpu": 3 << 17, "cuda": 1 << 24}  # that PyG would gather or r
 POOLED_NUMBERS = 1 << 17  # in the input of a maximum over each graph, on the CPU
 NORMALISED_NUMBERS = 1 << 19  # in that of a norm within each graph
 
+# norms and pointwise steps on the CPU: below these, torch takes them one by one
+FUSED_NUMBERS = 1 << 17  # in their input
+FUSED_WORK = 3 << 18  # that times the number of steps
+
 # dense grid, dense matrix: estimates in multiply-adds, for a graph that lacks some edges
 _IS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 

@@ -110,7 +110,7 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
         else where(x * beta > threshold, x, op.softplus(x * beta) / beta)
     ),
 }
-_POINTWISE = {name: rule for names, rule in _BY_NAMES.items() for name in names.split()}
+POINTWISE = {name: rule for names, rule in _BY_NAMES.items() for name in names.split()}
 _VIEWS = ("reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "getitem")
 _CASTS = ("to", "type_as", "float", "double", "half", "bfloat16")
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
@@ -200,6 +200,9 @@ class Lowering:
                 del self.inputs[len(leaves) :]
         return self._leaf(term, term.shape)
 
+    def side_of(self, term: Term) -> str:
+        return _SIDES[term.side]
+
     def _inside(self, term: Term) -> Expr:
         if term not in self._found:
             if term.dtype not in (*FLOATS, torch.bool) or len(self._found) > MAX_TERMS:
@@ -225,7 +228,7 @@ class Lowering:
             raise NotFused("an empty row")
         else:
             dtype = term.dtype if term.dtype in FLOATS else self.dtype
-            layout = Input(_SIDES[term.side], shape if is_expanded else term.shape, dtype)
+            layout = Input(self.side_of(term), shape if is_expanded else term.shape, dtype)
         leaf = Leaf(term, shape, is_expanded)
         if leaf not in self.leaves:
             self.leaves[leaf] = len(self.inputs)
@@ -249,8 +252,8 @@ class Lowering:
             return self._reshaped(self.read(term.args[0]), term)
         elif name in _REDUCTIONS and len(term.operands()) == 1 and type(first) is Term:
             return self._reduce(term, first)
-        elif name == "where" or name in _POINTWISE:
-            rule = _POINTWISE.get(name, where)
+        elif name == "where" or name in POINTWISE:
+            rule = POINTWISE.get(name, where)
             if term.function is torch.Tensor.where:
                 rule = lambda x, condition, other: where(condition, x, other)  # noqa: E731
             elif name.startswith(("clamp", "clip")):

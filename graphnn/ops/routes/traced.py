@@ -17,10 +17,10 @@ from graphnn.ops.routes.call import Call, Runner, Situation
 from graphnn.ops.routes.edgewise import Edgewise
 from graphnn.ops.tracing import chunks, compiled_chunks, launching, refusals, tails
 from graphnn.ops.tracing.plans import Kernel, Plan, best_plan
+from graphnn.ops.tracing.stages import Evaluation
 from graphnn.ops.tracing.terms import (
     NotTraced,
     Term,
-    evaluate,
     replaced,
 )
 from graphnn.ops.tracing.tracer import KEEPS_A_VALUE, Spread, Trace
@@ -143,8 +143,9 @@ def _by_kernel(plan: Plan, kernel: Kernel, graph: Graph, values: Sequence[Any]) 
 
 def _on_edges(plan: Plan, graph: Graph, values: Sequence[Any]) -> Any:
     steps = Edgewise(graph, use_kernels=True)
-    rows = {t: steps.to_edges(t.side, x) for t, x in zip(plan.hoisted, values, strict=True)}
-    return steps.finish(plan.reduction, replaced(plan.result, lambda t: evaluate(t, (), rows)))
+    known = dict(zip(plan.hoisted, values, strict=True))
+    messages = replaced(plan.result, Evaluation(graph, (), known, steps.to_edges).on_edges)
+    return steps.finish(plan.reduction, messages)
 
 
 def _traced(call: Call) -> Traced | str:

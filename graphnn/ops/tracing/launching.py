@@ -9,15 +9,16 @@ from torch import Tensor
 from graphnn.graph import Graph
 from graphnn.kernels.devices import FLOATS
 from graphnn.kernels.operator import is_recorded
-from graphnn.kernels.program.launching import count, fits
+from graphnn.kernels.program.launching import fits
 from graphnn.kernels.program.op import evaluate as run_program
-from graphnn.kernels.program.program import NUMBER, SHARED, Input, Program
+from graphnn.kernels.program.program import SHARED, Input, Program
 from graphnn.ops.checks import check_plus
 from graphnn.ops.degree import degree_power
 from graphnn.ops.reductions.base import align
-from graphnn.ops.tracing.lowering import Leaf
+from graphnn.ops.tracing.leaves import as_input
 from graphnn.ops.tracing.plans import Kernel, NodeWork, Plan, with_plus
-from graphnn.ops.tracing.terms import SRC, Term, evaluate
+from graphnn.ops.tracing.stages import Evaluation
+from graphnn.ops.tracing.terms import SRC, Term
 from graphnn.runtime.modes import is_plain_eager, is_tracing
 
 if TYPE_CHECKING:
@@ -42,8 +43,9 @@ def run_kernel(
     else:
         if known is None:
             inputs, known = _on_used_nodes(graph, kernel.node_work, inputs), {}
+        evaluation = Evaluation(graph, inputs, known)
         values = [
-            _as_input(graph, evaluate(leaf.term, inputs, known), leaf, layout)
+            as_input(graph, evaluation.of(leaf.term), leaf, layout)
             for leaf, layout in zip(kernel.leaves, program.inputs, strict=False)
         ]
     if is_tracing():
@@ -63,8 +65,8 @@ def run_kernel(
 
 
 def hoisted_values(graph: Graph, plan: Plan | Kernel, inputs: list[Any]) -> list[Any]:
-    inputs, known = _on_used_nodes(graph, plan.node_work, inputs), dict[Term, Any]()
-    return [evaluate(term, inputs, known) for term in plan.hoisted]
+    evaluation = Evaluation(graph, _on_used_nodes(graph, plan.node_work, inputs), {})
+    return [evaluation.of(term) for term in plan.hoisted]
 
 
 def _with_symbols_as_tensors(program: Program, values: list[Any], device: torch.device) -> Program:
@@ -75,24 +77,6 @@ def _with_symbols_as_tensors(program: Program, values: list[Any], device: torch.
             values[at] = torch.ones((), dtype=program.dtype, device=device).mul(x)  # type: ignore[arg-type]
             inputs[at] = Input(SHARED, (), program.dtype)
     return program if inputs == [*program.inputs] else replace(program, inputs=(*inputs,))
-
-
-def _as_input(graph: Graph, x: Any, leaf: Leaf, layout: Input) -> Any:
-    if layout.side == NUMBER:
-        return x if isinstance(x, torch.SymInt | torch.SymFloat) else float(x)
-    rows = () if layout.side == SHARED else x.shape[:1]
-    # The kernel does not check its bounds.
-    is_complete = not rows or is_tracing() or rows[0] == count(graph, layout.side)
-    if not is_complete or x.shape[len(rows) :] != leaf.term.shape:
-        raise ValueError(
-            f"the message's {leaf.term.name} gave an unexpected shape, {list(x.shape)}"
-        )
-    if leaf.is_expanded:
-        aligned = (*[1] * len(layout.row), *leaf.term.shape)[len(leaf.term.shape) :]
-        x = x.reshape(*rows, *aligned).expand(*rows, *layout.row)
-    if x.dtype != layout.dtype or x.device != graph.device:  # a scalar on the CPU meets any device
-        x = x.to(graph.device, layout.dtype)
-    return x
 
 
 def _on_used_nodes(graph: Graph, work: NodeWork, inputs: list[Any]) -> list[Any]:

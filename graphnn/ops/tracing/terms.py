@@ -105,14 +105,14 @@ def evaluate(term: Term, inputs: Any, known: dict[Term, Any]) -> Any:
     if term not in known:
         if term.function is None:
             return inputs[term.position]
-        is_linear = term.function is torch.nn.functional.linear and not term.kwargs
-        known[term] = call(
-            project if is_linear else term.function,
-            term.args,
-            term.kwargs,
-            lambda each: evaluate(each, inputs, known),
-        )
+        known[term] = applied(term, lambda each: evaluate(each, inputs, known))
     return known[term]
+
+
+def applied(term: Term, value_of: Callable[[Term], Any]) -> Any:
+    """The term's call, on the values of its operands."""
+    is_linear = term.function is torch.nn.functional.linear and not term.kwargs
+    return call(project if is_linear else term.function, term.args, term.kwargs, value_of)
 
 
 def parts_of(roots: Any, is_leaf: Callable[[Term], bool] = lambda term: False) -> list[Term]:

@@ -68,6 +68,11 @@ def _split(for_kernel: bool, x: Term, weight: Term, bias: Term | None = None) ->
         if any(end in parts for end in ends) and all(_is_like(end, part) for end in ends):
             add(ends[0], columns)
             add(ends[1], term_of(torch.neg, (columns,)))
+        elif _widens_edges(part):  # W (V z + d) is (W V) z + W d
+            narrow, inner, *inner_bias = part.args
+            add(narrow, term_of(torch.matmul, (columns, inner)))
+            for each in filter(None, inner_bias):
+                bias = term_of(linear, (each, columns, bias))
         else:
             add(part, columns)
     total: Any = None
@@ -82,6 +87,16 @@ def _split(for_kernel: bool, x: Term, weight: Term, bias: Term | None = None) ->
         for term in terms:
             total = term if total is None else term_of(torch.add, (total, term))
     return total if bias is None else term_of(torch.add, (total, bias))
+
+
+def _widens_edges(part: Term) -> bool:
+    """Whether it is a linear layer on edge features, with no fewer outputs than inputs."""
+    if part.function is not linear or part.kwargs or part.side != EDGE:
+        return False
+    _, weight, *bias = part.args
+    is_usual = len(weight.shape) == 2 and all(x.shape == weight.shape[:1] for x in bias if x)
+    are_shared = not any(each.side for each in part.operands()[1:])
+    return is_usual and are_shared and weight.shape[1] <= weight.shape[0]
 
 
 def _times_column(x: Term, weight: Term, at: int) -> Term:

@@ -4,17 +4,19 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, Sequential
+from torch.nn import Module, Sequential
 
 from graphnn.graph import Graph
 from graphnn.nn.classic.activations import as_activation
 from graphnn.nn.classic.dropout import Dropout
+from graphnn.nn.classic.linear import Linear
+from graphnn.nn.fusing import fused
 from graphnn.nn.graph.base import reset
 from graphnn.nn.graph.norms import Norm, new_norm, normalized, takes_batch
 from graphnn.ops.members.attention import attend_within
 from graphnn.ops.members.membership import Members, members_of
 from graphnn.ops.nodes.dropout import check_probability, dropout
-from graphnn.ops.nodes.projection import check_projection
+from graphnn.ops.nodes.projection import check_projection, project
 
 
 class GPSConv(Module):
@@ -83,21 +85,24 @@ class GPSConv(Module):
         if isinstance(edge_index, Graph) and edge_index.is_bipartite:
             raise ValueError(f"GPSConv attends within whole graphs, so not on {edge_index}")
         members = members_of(edge_index, batch)
-        h = self._joined(self.norm2, x, self._attended(x, members), members)
+
+        def normed(norm: Module | None, h: Tensor) -> Tensor:
+            if norm is None:  # as a lifted layer may have
+                return h
+            return normalized(norm, h, members) if self.norm_with_batch else norm(h)
+
+        def joined(norm: Module, branch: Tensor) -> Tensor:
+            return normed(norm, x + dropout(branch, self.dropout, self.training))
+
+        h = joined(self.norm2, _attended(self.attn, x, members))
         if self.conv is not None:
-            h = h + self._joined(self.norm1, x, self.conv(x, edge_index, **kwargs), members)
-        return self._normalized(self.norm3, h + self.mlp(h), members)
+            h = h + joined(self.norm1, self.conv(x, edge_index, **kwargs))
+        return normed(self.norm3, fused(h, self.mlp, plus=h))
 
-    def _attended(self, x: Tensor, batch: Members) -> Tensor:
-        attn = self.attn
-        check_projection(x, attn.in_proj_weight)
-        packed = torch.nn.functional.linear(x, attn.in_proj_weight, attn.in_proj_bias)
-        packed = packed.unflatten(1, (3, self.heads, attn.head_dim))
-        out = attend_within(batch, packed, attn.dropout if self.training else 0.0)
-        return attn.out_proj(out.flatten(1))
 
-    def _joined(self, norm: Module, x: Tensor, branch: Tensor, batch: Members) -> Tensor:
-        return self._normalized(norm, x + dropout(branch, self.dropout, self.training), batch)
-
-    def _normalized(self, norm: Module, x: Tensor, batch: Members) -> Tensor:
-        return normalized(norm, x, batch) if self.norm_with_batch else norm(x)
+def _attended(attn: torch.nn.MultiheadAttention, x: Tensor, batch: Members) -> Tensor:
+    check_projection(x, attn.in_proj_weight)
+    packed = project(x, attn.in_proj_weight, attn.in_proj_bias)
+    packed = packed.unflatten(1, (3, attn.num_heads, attn.head_dim))
+    out = attend_within(batch, packed, attn.dropout if attn.training else 0.0)
+    return attn.out_proj(out.flatten(1))

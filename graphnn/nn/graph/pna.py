@@ -6,16 +6,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, ModuleList, Sequential
+from torch.nn import Linear, Module, ModuleList, Sequential
 
 from graphnn.graph import Graph
 from graphnn.nn.classic.activations import activation
+from graphnn.nn.fusing import fused
 from graphnn.nn.graph.base import GraphLayer
 from graphnn.nn.graph.projection import LazyLinear, linear
 from graphnn.ops.aggregation import aggregation
+from graphnn.ops.nodes.projection import project
+from graphnn.ops.reductions import Reduction
+from graphnn.runtime.hooks import is_unhooked
 
 _AGGREGATORS = ("sum", "mean", "min", "max", "var", "std")
-_SCALERS: dict[str, Callable[..., Any]] = {
+SCALERS: dict[str, Callable[..., Any]] = {
     "identity": lambda degree, means: torch.ones_like(degree),
     "amplification": lambda degree, means: degree.log1p() / means.avg_deg_log,
     "attenuation": lambda degree, means: means.avg_deg_log / degree.clamp(min=1).log1p(),
@@ -43,7 +47,7 @@ class PNAConv(GraphLayer):
         act: Callable[[], torch.nn.Module] | str = "relu", train_norm: bool = False, **options: Any,
     ) -> None:  # fmt: skip
         super().__init__(**options)
-        for names, known in ((aggregators, _AGGREGATORS), (scalers, tuple(_SCALERS))):
+        for names, known in ((aggregators, _AGGREGATORS), (scalers, tuple(SCALERS))):
             if not names or set(names) - set(known):
                 raise ValueError(f"{list(names)} must be some of {list(known)}")
         if in_channels == -1:
@@ -76,20 +80,39 @@ class PNAConv(GraphLayer):
         if z is not None and isinstance(self.edge_encoder, LazyLinear):
             self.edge_encoder(z[:0])
         degree = graph.in_degree().to(src.dtype).unsqueeze(1)
-        factors = [_SCALERS[name](degree, self.aggr_module) for name in self.scalers]
+        factors = torch.stack([SCALERS[name](degree, self.aggr_module) for name in self.scalers], 1)
         parts = [
             t.chunk(self.towers, 1) if self.divide_input else [t] * self.towers for t in (src, dst)
         ]
-        send, reductions, outs = self.sender(graph), aggregation(self.aggregators), []
+        send, reductions, outs = self.sender(graph), self.joined_reductions(), []
         for pre, post, x_j, x_i in zip(self.pre_nns, self.post_nns, *parts, strict=True):
-            message = partial(self.message, pre)
+            message = partial(self.tower_message, pre)
             found = send(graph, message, reductions, src=x_j, dst=x_i, edge=z)
-            outs.append(post(torch.cat([x_i, *(found * factor for factor in factors)], 1)))
+            outs.append(self._posted(post, x_i, found, factors))
         return self.lin(torch.cat(outs, 1))
 
-    def message(self, pre: torch.nn.Module, x_j: Tensor, x_i: Tensor, z: Tensor | None) -> Tensor:
+    def joined_reductions(self) -> Reduction:
+        return aggregation(self.aggregators)
+
+    def tower_message(self, pre: Module, x_j: Tensor, x_i: Tensor, z: Tensor | None) -> Tensor:
         edge = [] if self.edge_encoder is None else [self.edge_encoder(z)]
         return pre(torch.cat([x_i, x_j, *edge], -1))
+
+    def begins_with_linear(self, post: Any) -> bool:
+        """Whether its first layer may be passed by, and only its weights used."""
+        is_stock = type(post) is Sequential and type(post[0]) is Linear
+        return is_stock and is_unhooked(post) and is_unhooked(post[0])
+
+    def _posted(self, post: Any, x_i: Tensor, found: Tensor, factors: Tensor) -> Tensor:
+        """post([x_i, s * found for each s]), for found [N, A] and factors [N, scalers, 1]"""
+        if not self.begins_with_linear(post):
+            return post(torch.cat([x_i, (found.unsqueeze(1) * factors).flatten(1)], 1))
+        # A factor commutes with the first layer, after which the rows are far narrower.
+        first, *rest = post
+        by_scaler = first.weight[:, x_i.shape[1] :].unflatten(1, (factors.shape[1], -1))
+        mapped = project(found, by_scaler.transpose(0, 1).flatten(0, 1))
+        scaled = (mapped.unflatten(1, (factors.shape[1], -1)) * factors.to(mapped.dtype)).sum(1)
+        return fused(project(x_i, first.weight[:, : x_i.shape[1]], first.bias, scaled), *rest)
 
 
 class _MeanDegrees(torch.nn.Module):

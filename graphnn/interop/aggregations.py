@@ -36,7 +36,7 @@ def in_one_pass(original: Any) -> dict[str, Any]:
         dim: int = -2,
     ) -> Tensor:
         lazy = None if is_dynamo_compiling() else _get_current_function_mode()
-        if type(lazy) is LazyEdges and (reduction := _reduction_of(self)) is not None:
+        if type(lazy) is LazyEdges and (reduction := reduction_of(self)) is not None:
             axis = dim % x.dim()
             is_several = type(reduction) is Several
             if not (is_several and axis == x.dim() - 1):
@@ -50,10 +50,10 @@ def in_one_pass(original: Any) -> dict[str, Any]:
     return {"forward": forward}
 
 
-def _reduction_of(module: Any) -> Reduction | None:
+def reduction_of(module: Any) -> Reduction | None:
     kind = original_class(module)
     if kind is aggr.MultiAggregation:
-        parts = [_reduction_of(part) for part in module.aggrs]
+        parts = [reduction_of(part) for part in module.aggrs]
         are_plain = all(part is not None and type(part) is not Several for part in parts)
         return Several((*parts,), is_stacked=False) if are_plain else None  # type: ignore[arg-type]
     variance = module.var_aggr if kind is aggr.StdAggregation else module

@@ -1,6 +1,7 @@
-"""Replaces two functions that a model's own `forward` calls, and that can be most of a step.
+"""Replaces functions that a model's own `forward` calls, and that can be most of a step.
 
-They are torch's dropout, and the scatter behind PyG's `global_max_pool`.
+They are torch's dropout, its activations that are slow on the CPU,
+and the scatter behind PyG's `global_max_pool`.
 """
 
 from functools import wraps
@@ -15,10 +16,18 @@ from graphnn.ops import propagate
 from graphnn.ops.lazy import indexing
 from graphnn.ops.members.membership import membership
 from graphnn.ops.nodes.dropout import dropout
+from graphnn.ops.nodes.pointwise_steps import Step, run_steps, suits_kernel
 from graphnn.ops.reductions.extremes import SharedMax
 from graphnn.ops.routes.limits import POOLED_NUMBERS
 from graphnn.runtime.modes import has_memory, is_plain_eager
 from graphnn.runtime.recomputation import CarriedMode
+
+_ACTIVATIONS: dict[Any, dict[str, Any]] = {
+    torch.nn.functional.elu: {"alpha": 1.0, "inplace": False},
+    torch.nn.functional.silu: {"inplace": False},
+    torch.nn.functional.softplus: {"beta": 1.0, "threshold": 20.0},
+}
+"""With the defaults of their options."""
 
 
 def with_faster_functions(original: Any) -> dict[str, Any]:
@@ -39,6 +48,10 @@ class _FasterFunctions(CarriedMode):
         if function is torch.nn.functional.dropout:
             if not kwargs["inplace"] and self.carrier.carry():
                 return dropout(args[0], kwargs["p"], kwargs["training"])
+        elif function in _ACTIVATIONS:
+            step = _step_of(function, args, kwargs or {})
+            if step is not None and self.carrier.carry():
+                return run_steps(args[0], [step])
         elif function is Tensor.scatter_reduce_:
             scatter: Any = indexing.read("scatter_reduce", args, kwargs or {})
             if _is_large_max_pool(scatter) and self.carrier.carry():
@@ -47,6 +60,14 @@ class _FasterFunctions(CarriedMode):
                     propagate(members, reduce=scatter.reduction, src=scatter.messages)
                 )
         return function(*args, **(kwargs or {}))
+
+
+def _step_of(function: Any, args: Any, kwargs: dict[str, Any]) -> Step | None:
+    options = _ACTIVATIONS[function] | dict(zip(_ACTIVATIONS[function], args[1:], strict=False))
+    options |= kwargs
+    if not (args and suits_kernel(args[0])) or options.pop("inplace", False) or "out" in options:
+        return None
+    return Step(function.__name__, tuple(options.values()))
 
 
 def _is_large_max_pool(scatter: indexing.Scatter | None) -> bool:

@@ -10,17 +10,19 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Sequential
 from torch_geometric import nn as pyg
 
 from graphnn import nn
 from graphnn.graph import Graph, as_graph
+from graphnn.interop.aggregations import reduction_of
 from graphnn.interop.faster_functions import with_faster_functions
 from graphnn.interop.message_passing import with_lazy_edges
-from graphnn.interop.stock import is_stock, linear_parts
-from graphnn.interop.subclassing import extend, extended
+from graphnn.interop.stock import has_named_aggregation, is_changed, is_stock, linear_parts
+from graphnn.interop.subclassing import extend, extended, original_class
 from graphnn.kernels.devices import FLOATS
 from graphnn.nn.graph.attention import AttentionLayer
+from graphnn.nn.graph.pna import SCALERS
 from graphnn.nn.graph.projection import Projection
 from graphnn.ops.nodes.sparse_features import sparse_if_constant
 from graphnn.runtime.modes import setting
@@ -77,7 +79,10 @@ class _Lifted:
             bool(getattr(self, flag)) == (getattr(self, part) is not None)
             for flag, part in self.optional_parts.items()
         )
-        return are_flags_true and self.has_our_options() and is_stock(self, Linear)
+        is_as_built = is_stock(self, Linear) and self.has_our_aggregation()
+        return are_flags_true and is_as_built and self.has_our_options()
+
+    has_our_aggregation = has_named_aggregation
 
     def has_our_options(self: Any) -> bool:
         return self.node_dim == -2
@@ -172,15 +177,60 @@ class RGCNConv(_Lifted, nn.RGCNConv, pyg.RGCNConv):
         return torch.promote_types(out.dtype, torch.get_default_dtype())
 
 
+class LGConv(_Lifted, nn.LGConv, pyg.LGConv):
+    def differs(self, x: Any, edges: Any, edge_weight: Any = None) -> bool:  # type: ignore[override]
+        """PyG's result has the wider of the two types."""
+        is_readable = isinstance(x, Tensor) and x.dtype in FLOATS
+        return not (is_readable and (edge_weight is None or edge_weight.dtype == x.dtype))
+
+
+def _is_stock_linear(part: Module) -> bool:
+    return original_class(part) is pyg.Linear and not is_changed(part)
+
+
+class PNAConv(_Lifted, nn.PNAConv, pyg.PNAConv):
+    optional_parts: ClassVar[dict[str, str]] = {"edge_dim": "edge_encoder"}
+
+    scalers: Any = property(lambda self: self.aggr_module.scaler)
+
+    def joined_reductions(self: Any) -> Any:
+        return reduction_of(self.aggr_module.aggr)
+
+    def has_our_aggregation(self: Any) -> bool:
+        scaled = self.aggr_module
+        if type(scaled) is not pyg.DegreeScalerAggregation or any(
+            map(is_changed, scaled.modules())
+        ):
+            return False
+        are_joined = getattr(scaled.aggr, "mode", "cat") == "cat"
+        are_known = isinstance(scaled.scaler, list | tuple) and {*scaled.scaler} <= {*SCALERS}
+        return are_joined and are_known and reduction_of(scaled.aggr) is not None
+
+    def has_our_options(self) -> bool:
+        """Ours calls the encoder once for each tower."""
+        encoder = self.edge_encoder
+        return bool(self.node_dim == 0) and (encoder is None or _is_stock_linear(encoder))
+
+    def begins_with_linear(self, post: Any) -> bool:
+        is_sequence = original_class(post) is Sequential and not is_changed(post)
+        return is_sequence and _is_stock_linear(post[0])
+
+    def differs(self, x: Any, edges: Any, edge_attr: Any = None) -> bool:  # type: ignore[override]
+        """PyG gives other shapes the width that it expects."""
+        is_matrix = isinstance(x, Tensor) and x.shape[1:] == (self.in_channels,)
+        return not (is_matrix and (edge_attr is None or edge_attr.dim() == 2))
+
+
 GINEConv = extended(pyg.GINEConv, (with_lazy_edges,))
 """The name by which the pickles of earlier releases know it."""
 
 
 def convert(layer: Any) -> bool:
     """Change the layer's class if it is one of those above, and has not been edited."""
-    if type(layer) not in _LIFTED or not is_stock(layer, pyg.Linear):
+    lifted = _LIFTED.get(type(layer))
+    if not (lifted and is_stock(layer, pyg.Linear) and lifted.has_our_aggregation(layer)):
         return False
-    layer.__class__ = _LIFTED[type(layer)]
+    layer.__class__ = lifted
     for name in layer.optional_parts.values():
         if not hasattr(layer, name):
             setattr(layer, name, None)

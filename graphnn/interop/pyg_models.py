@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from torch.nn import Module
+from torch.nn import Module, Sequential
 from torch_geometric import nn as theirs
 
-from graphnn.interop import aggregations, norms, pyg
+from graphnn.interop import aggregations, gps, node_steps, norms, pyg
 from graphnn.interop.faster_functions import with_faster_functions
 from graphnn.interop.linear import with_our_product
 from graphnn.interop.message_passing import with_lazy_edges
@@ -28,6 +28,12 @@ def convert(model: Module) -> None:
             extend(part, aggregations.in_one_pass)
         elif type(part) in norms.CLASSES:
             extend(part, norms.with_lazy_members)
+        elif type(part) is theirs.GPSConv:
+            extend(part, gps.with_our_attention)
+        elif layers and type(part) is Sequential:
+            extend(part, node_steps.with_fused_parts)
+        elif type(part).forward in node_steps.FORWARDS:
+            extend(part, node_steps.with_fused_norms)
     if layers and not isinstance(model, theirs.MessagePassing) and "forward" not in vars(model):
         extend(model, with_faster_functions)
 

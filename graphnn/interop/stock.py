@@ -28,10 +28,13 @@ def is_stock(layer: Any, linear: type) -> bool:
     is_explained = state["_explain"] or state["_decomposed_layers"] != 1
     if is_explained or any(map(state.get, _HOOKS)) or _has_own_methods(layer):
         return False
+    return all(type(part) is linear and not is_changed(part) for part in linear_parts(layer))
+
+
+def has_named_aggregation(layer: Any) -> bool:
+    """Whether its `aggr_module` is the simple one that its `aggr` names."""
     expected = _AGGREGATIONS.get(layer.aggr) if isinstance(layer.aggr, str) else None
-    if original_class(layer.aggr_module) is not expected or _is_changed(layer.aggr_module):
-        return False
-    return all(type(part) is linear and not _is_changed(part) for part in linear_parts(layer))
+    return original_class(layer.aggr_module) is expected and not is_changed(layer.aggr_module)
 
 
 def _has_own_methods(layer: Any) -> bool:
@@ -48,7 +51,7 @@ def linear_parts(layer: Module) -> list[Module]:
     return [part for name, part in parts if part is not None and name.startswith(("lin", "res"))]
 
 
-def _is_changed(part: Module) -> bool:
+def is_changed(part: Module) -> bool:
     if part._backward_hooks or part._backward_pre_hooks or "forward" in vars(part):
         return True
     hooks = (*part._forward_pre_hooks.values(), *part._forward_hooks.values())

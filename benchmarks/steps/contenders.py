@@ -43,6 +43,15 @@ def as_pyg(model: Module, loss: Loss, sizes_vary: bool = False) -> Contenders:
     }
 
 
+def in_turn(x: Tensor, *parts: Callable[[Tensor], Tensor], plus: Tensor | None = None) -> Tensor:
+    """Calls each part, and adds `plus`. A model that ends them with our dropout uses `fused`."""
+    if isinstance(parts[-1], gnn.nn.Dropout):
+        return gnn.nn.fused(x, *parts, plus=plus)
+    for part in parts:
+        x = part(x)
+    return x if plus is None else x + plus
+
+
 def endless(loader: Iterable[Any]) -> Iterator[Any]:
     while True:
         yield from loader

@@ -15,7 +15,7 @@ from torch_geometric.loader import DataLoader
 
 import graphnn as gnn
 from benchmarks.graphs import molecules
-from benchmarks.steps.contenders import Contenders, as_pyg, endless, training
+from benchmarks.steps.contenders import Contenders, as_pyg, endless, in_turn, training
 
 ATOMS, BONDS, WALK = 28, 4, 20  # kinds of each, and the steps of GPS's encoding
 
@@ -50,7 +50,7 @@ class Gine(Module):
     def forward(self, x: Tensor, edges: Any, bonds: Tensor, batch: Tensor | None) -> Tensor:
         h = self.atoms(x[:, 0].long())
         for embed, conv, norm in zip(self.bonds, self.convs, self.norms, strict=True):
-            h = self.dropout(norm(conv(h, edges, embed(bonds))).relu())
+            h = in_turn(conv(h, edges, embed(bonds)), norm, torch.relu, self.dropout)
         return self.head(pooled(h, edges, batch, "mean"))
 
 

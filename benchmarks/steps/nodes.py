@@ -16,7 +16,7 @@ from torch_geometric.utils import to_undirected
 import graphnn as gnn
 from benchmarks.dgl_import import import_dgl
 from benchmarks.graphs import power_law
-from benchmarks.steps.contenders import Contenders, Loss, as_pyg, csr, endless, training
+from benchmarks.steps.contenders import Contenders, Loss, as_pyg, csr, endless, in_turn, training
 from benchmarks.timing import Step
 
 FEATURES, CLASSES = 128, 40
@@ -35,8 +35,8 @@ class Deep(Module):
 
     def forward(self, x: Tensor, edges: Any) -> Tensor:
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            h = self.dropout(norm(conv(x, edges)).relu())
-            x = h + x if h.shape == x.shape else h
+            residual = x if x.shape[1] == norm.num_features else None
+            x = in_turn(conv(x, edges), norm, torch.relu, self.dropout, plus=residual)
         return self.last(x, edges)
 
 
@@ -50,7 +50,7 @@ class Attending(Module):
 
     def forward(self, x: Tensor, edges: Any) -> Tensor:
         for conv in self.convs:
-            x = self.dropout(elu(conv(x, edges)))
+            x = in_turn(conv(x, edges), elu, self.dropout)
         return self.last(x, edges)
 
 
@@ -66,7 +66,7 @@ class Sampled(Module):
         for conv, (edges, targets) in zip(self.convs, blocks, strict=True):
             x = conv((x, x[:targets]), edges)
             if conv is not self.convs[-1]:
-                x = self.dropout(x.relu())
+                x = in_turn(x, torch.relu, self.dropout)
         return x
 
 

@@ -7,7 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.graph.checks import as_count, check_relations
+from graphnn.graph.checks import TINY, as_count, check_relations
 from graphnn.graph.csr import sort_by_row
 from graphnn.graph.graph import Graph
 from graphnn.graph.pairs import Pairs, find_pairs
@@ -24,6 +24,9 @@ class Groups(NamedTuple):
 
     The edges with one target and relation are a pair: their sources are summed before the
     product. The pairs with one tile and relation are a group, in which no target repeats.
+
+    A target is complete if it has just one edge of each relation, as inside an image. If many are,
+    they come first. All the groups of a tile of them have the same targets.
     """
 
     groups: Tensor  # [tiles * R + 1], the pairs of each group
@@ -31,7 +34,10 @@ class Groups(NamedTuple):
     offsets: Tensor  # [P + 1], the edges of each pair
     source: Tensor  # [E]
     edge: Tensor  # [E]
+    members: Tensor  # [num_dst], the targets of one tile after another
+    tile_size: int
     num_tiles: int
+    num_complete_tiles: int
 
     @property
     def arrays(self) -> tuple[Tensor, ...]:
@@ -58,12 +64,29 @@ def _count_groups(graph: Graph, count: int, tile_bits: int) -> tuple[int, int]:
     return num_tiles, as_count(num_tiles * count, "groups of edges")
 
 
+def _complete_first(graph: Graph, relations: Tensor, count: int) -> tuple[Tensor, int]:
+    """The targets in the order of the tiles, and how many complete ones they begin with."""
+    cells = graph.num_dst * count
+    if not 0 < cells <= 2 * graph.num_edges or graph.num_edges < TINY:
+        return torch.arange(graph.num_dst, dtype=torch.int32, device=graph.device), 0
+    keys = graph.endpoints()[1].long().mul(count).add_(relations)
+    is_complete = (keys.bincount(minlength=cells).view(-1, count) == 1).all(1)
+    complete, others = is_complete.nonzero(), (~is_complete).nonzero()
+    return torch.cat([complete, others]).squeeze(1).int(), len(complete)
+
+
 def _group(graph: Graph, relations: Tensor, count: int, tile_bits: int) -> Groups:
     check_relations(relations, count)
     num_tiles, num_groups = _count_groups(graph, count, tile_bits)
     sources, targets = graph.endpoints()
+    members, num_complete = _complete_first(graph, relations, count)
+    ranks = targets
+    if num_complete:
+        rank = torch.empty_like(members)
+        rank[members] = torch.arange(graph.num_dst, dtype=torch.int32, device=graph.device)
+        ranks = rank.index_select(0, targets)
     by_target = graph.csr().edge
-    keys = (targets >> tile_bits).mul_(count).add_(relations.int())
+    keys = (ranks >> tile_bits).mul_(count).add_(relations.int())
     found = sort_by_row(torch.stack([by_target, keys.index_select(0, by_target)]), 1, num_groups)
     edge = found.neighbour
     targets = targets.index_select(0, edge)
@@ -73,7 +96,8 @@ def _group(graph: Graph, relations: Tensor, count: int, tile_bits: int) -> Group
     offsets = starts_pair.nonzero().squeeze(1).int()
     groups = torch.searchsorted(offsets, found.offsets, out_int32=True)
     pair_targets = targets.index_select(0, offsets[:-1])
-    return Groups(groups, pair_targets, offsets, sources.index_select(0, edge), edge, num_tiles)
+    arrays = groups, pair_targets, offsets, sources.index_select(0, edge), edge
+    return Groups(*arrays, members, 1 << tile_bits, num_tiles, num_complete >> tile_bits)
 
 
 def _group_with_numpy(graph: Graph, relations: Tensor, count: int, tile_bits: int) -> Groups:
@@ -90,8 +114,9 @@ def _group_with_numpy(graph: Graph, relations: Tensor, count: int, tile_bits: in
     (offsets,) = starts_pair.nonzero()
     group, target = numpy.divmod(keys.take(offsets[:-1]), graph.num_dst)
     groups = group.searchsorted(numpy.arange(num_groups + 1))
-    arrays = groups, target, offsets, edges[0].take(edge), edge
-    return Groups._make([*(torch.from_numpy(ids.astype(numpy.int32)) for ids in arrays), num_tiles])
+    arrays = groups, target, offsets, edges[0].take(edge), edge, numpy.arange(graph.num_dst)
+    tensors = [torch.from_numpy(ids.astype(numpy.int32)) for ids in arrays]
+    return Groups._make([*tensors, 1 << tile_bits, num_tiles, 0])
 
 
 def relation_degree(graph: Graph, relations: Tensor, count: int) -> Tensor:

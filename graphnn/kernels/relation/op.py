@@ -11,7 +11,7 @@ from graphnn.kernels.cpu_only.linear.op import MIN_ELEMENTS, sum_rows
 from graphnn.kernels.devices import uses_triton, version
 from graphnn.kernels.operator import Gradients, Operator, Saved, readable, require_rows
 from graphnn.runtime.interrupts import import_whole
-from graphnn.runtime.memory import accumulator, empty
+from graphnn.runtime.memory import accumulator
 from graphnn.runtime.modes import has_memory, is_plain_eager
 
 
@@ -44,11 +44,13 @@ class RelationProduct(Operator):
         if has_work and uses_triton(x.device):
             return version("relation", x).product(graph, relations, scale, x, weight, bias)
         wide = accumulator(x.dtype)
-        out = empty((graph.num_dst, x.shape[1], parts * width), wide, x.device)
-        out = out.zero_() if bias is None else out.copy_(bias)
         groups = group_by_relation(graph, relations, count, max(x.shape[1], 1))
-        if has_work:
-            version("relation", x).product(groups, scale, x.to(wide), weight.to(wide), out)
+        if not has_work:
+            out = self.fake(graph, *arguments)
+            return out.zero_() if bias is None else out.copy_(bias)
+        if bias is not None:
+            bias = bias.to(wide).expand(x.shape[1], parts * width).contiguous()
+        out = version("relation", x).product(groups, scale, x.to(wide), weight.to(wide), bias)
         return out.to(x.dtype)
 
     def save(

@@ -3,9 +3,13 @@
 import pytest
 import torch
 from helpers import assert_same, leaf, random_edges, with_gradients
+from hypothesis import given
+from hypothesis import strategies as st
 
 import graphnn as gnn
 from graphnn import messages
+from graphnn.graph.relations import group_by_relation
+from graphnn.kernels.cpu_only.sites import cpu, reference
 
 
 def by_hand(edges, count, x, weight, relations, scale):
@@ -55,6 +59,53 @@ SHAPES = [
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-13), (torch.float32, 1e-5)])
 def test_awkward_sizes(shape, batch, dtype, tolerance):
     check(301, 2000, batch, shape, dtype, tolerance)
+
+
+def like_an_image(nodes, count):
+    """Most targets have one edge of each relation. Some lack one, and some have one twice."""
+    targets, relations = torch.cartesian_prod(torch.arange(nodes), torch.arange(count)).T
+    chosen = torch.randperm(nodes * count)
+    chosen = torch.cat([chosen[5:], chosen[-3:]])
+    edges = torch.stack([torch.randint(nodes, chosen.shape), targets[chosen]])
+    return gnn.Graph(edges, nodes, relations=relations[chosen])
+
+
+WIDTHS = st.integers(1, 60) | st.sampled_from([72, 128, 145, 193, 256])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@given(st.sampled_from([2, 9, 11]), st.integers(1, 2), WIDTHS, WIDTHS, st.sampled_from([1, 3, 7]))
+def test_any_widths_on_complete_tiles_and_others(kernels, dtype, count, parts, inner, width, batch):
+    """Small whole numbers add up exactly, in any order."""
+    graph = like_an_image(77, count)
+    groups = group_by_relation(graph, graph.relation_ids(), count, batch)
+    assert 0 < groups.num_complete_tiles < groups.num_tiles
+    shapes = (77, batch, parts * inner), (count, parts, inner, width), (batch, parts * width)
+    x, weight, bias = leaves = [
+        torch.randint(-3, 4, s, dtype=dtype).requires_grad_() for s in shapes
+    ]
+    grad = torch.randint(-3, 4, (77, batch, parts * width), dtype=dtype)
+    found = gnn.propagate(graph, messages.Relational(weight), src=x, plus=bias)
+    ones = torch.ones(graph.num_edges)
+    expected = by_hand(graph.edge_index, 77, x, weight, graph.relation_ids(), ones) + bias
+    results = [(out, *torch.autograd.grad(out, leaves, grad)) for out in (found, expected)]
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@given(st.integers(1, 3), st.integers(1, 140), st.integers(1, 300), st.floats(0.3, 1))
+def test_moves_copy_exactly(dtype, samples, width, area, share):
+    planes = torch.randn(samples, width, area).to(dtype)
+    places = (torch.rand(samples * area) < share).nonzero().flatten()
+    swapped = places.clone()  # a run's ends do not show what lies between them
+    swapped[2:4] = places[2:4].flip(0)
+    for chosen in (None, places, swapped):
+        expected = reference.to_rows(planes, chosen)
+        rows, back = planes.new_zeros(expected.shape), torch.zeros_like(planes)
+        cpu.move(True, chosen, planes, rows)
+        cpu.move(False, chosen, back, rows)
+        assert torch.equal(rows, expected)
+        assert torch.equal(back, reference.to_planes(rows, chosen, samples, area))
 
 
 @pytest.mark.parametrize("shape", [(2, 37, 1, 1), (2, 2, 19, 35)])

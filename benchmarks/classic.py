@@ -31,6 +31,23 @@ LAYERS = {  # the arguments and the input's shape: realistic, and then tiny
     "MultiheadAttention": [((256, 8), (128, 16, 256)), ((2, 1), (2, 1, 2))],
     "TransformerEncoderLayer": [((256, 8, 1024), (128, 16, 256)), ((2, 1, 2), (2, 1, 2))],
 }
+CONVOLUTIONS = [  # channels in and out, batch, height and width
+    (16, 16, 8, 64, 64),
+    (16, 16, 1, 128, 128),
+    (17, 17, 4, 64, 64),
+    (20, 40, 32, 28, 28),
+    (24, 24, 4, 100, 100),
+    (32, 32, 8, 32, 32),
+    (56, 17, 2, 64, 64),
+    (48, 80, 6, 90, 70),
+    (64, 64, 8, 32, 32),
+    (72, 100, 1, 64, 64),
+    (136, 136, 4, 24, 24),
+    (16, 256, 4, 32, 32),
+    (256, 16, 4, 32, 32),
+    (200, 250, 2, 20, 20),
+    (256, 256, 1, 14, 14),
+]
 
 
 def training(call: Callable[[], Any], leaves: list[Tensor], backend: str = "auto") -> Step:
@@ -90,12 +107,16 @@ def disc(size: int, density: float) -> Tensor:
     return distance <= distance.flatten().quantile(density)
 
 
+def dense_steps(conv: nn.Module, x: Tensor) -> dict[str, Step]:
+    last = x.detach().contiguous(memory_format=torch.channels_last).requires_grad_()
+    return {"torch": layer_step(conv, x), "channels-last": layer_step(conv, last)}
+
+
 def convolution(device: str) -> None:
     for batch, width, size in ((8, 64, 64), (1, 64, 256), (16, 256, 14), (4, 24, 100)):
         x = torch.randn(batch, width, size, size, device=device, requires_grad=True)
         ours, theirs = (lib.Conv2d(width, width, 3, padding=1).to(device) for lib in (gnn.nn, nn))
-        last = x.detach().contiguous(memory_format=torch.channels_last).requires_grad_()
-        dense = {"torch": layer_step(theirs, x), "channels-last": layer_step(theirs, last)}
+        dense = dense_steps(theirs, x)
         label = f"{batch}x{width}x{size}x{size}"
         report(
             f"{label} sparse route", race({"graphnn": layer_step(ours, x, "sparse"), **dense}, 1)
@@ -114,6 +135,18 @@ def convolution(device: str) -> None:
 
         step = training(whole, [x, *ours.parameters()])
         report(f"{label} new grid, dense ends", race({"graphnn": step, **dense}, 1))
+
+
+def widths(device: str) -> None:
+    """A 3x3 convolution on the sparse route, against the faster of torch's two layouts."""
+    ratios = []
+    for inner, width, batch, *size in CONVOLUTIONS:
+        x = torch.randn(batch, inner, *size, device=device, requires_grad=True)
+        ours, theirs = (lib.Conv2d(inner, width, 3, padding=1).to(device) for lib in (gnn.nn, nn))
+        steps = {"graphnn": layer_step(ours, x, "sparse"), **dense_steps(theirs, x)}
+        label = f"{inner} to {width} on {batch}x{size[0]}x{size[1]}"
+        ratios.append(report(label, race(steps, 0.6)))
+    print(f"worst {min(ratios):.2f}x, median {statistics.median(ratios):.2f}x")
 
 
 def linear(device: str) -> None:
@@ -236,7 +269,10 @@ def relations(device: str) -> None:
         report(f"RGCN, {count} edges, {kinds} kinds", race(steps, 1))
 
 
-JOBS = {job.__name__: job for job in (unedited, convolution, linear, attention, trees, relations)}
+JOBS = {
+    job.__name__: job
+    for job in (unedited, convolution, widths, linear, attention, trees, relations)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

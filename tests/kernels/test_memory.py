@@ -48,7 +48,7 @@ def test_outputs_are_filled_and_not_overrun(
         inner = block[MARGIN:-MARGIN].fill_(torch.nan if dtype.is_floating_point else -7)
         return block.new_zeros(0).set_(block.untyped_storage(), inner.storage_offset(), shape)
 
-    for module in ("dropout.op", "relation.op", "program.launching"):
+    for module in ("dropout.op", "relation.cpu", "relation.cpu_weights", "program.launching"):
         monkeypatch.setattr(f"graphnn.kernels.{module}.empty", poisoned)
     g, x, w = gnn.Graph(random_edges(7, 7, 60), 7), leaf(7, 3, 5), leaf(60, 3)
     assert_same(

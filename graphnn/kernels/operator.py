@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from graphnn.graph import Graph
 from graphnn.graph.lookup import from_key
-from graphnn.runtime.modes import has_memory, is_tracing, is_transforming
+from graphnn.runtime.modes import has_memory, is_tracing, is_transforming, unwatched
 from graphnn.runtime.torchscript import refuse_jit_trace
 
 Gradients = Sequence[Tensor | None]
@@ -117,7 +117,8 @@ class Operator(ABC):
         if graph.device.type == "cuda":
             with torch.cuda.device(graph.device):  # Triton launches on the current device
                 return self.forward(graph, *arguments)
-        return self.forward(graph, *arguments)
+        with unwatched():
+            return self.forward(graph, *arguments)
 
     def _restored(self, recorded: Sequence[Any]) -> tuple[Graph, Sequence[Any]]:
         return from_key(*recorded[:_KEY_LENGTH]), self.from_schema(recorded[_KEY_LENGTH:])

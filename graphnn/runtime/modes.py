@@ -15,6 +15,9 @@ EAGER, TRANSFORMED, TRACED, DYNAMO, PLAIN_TORCH = "eager", "func", "traced", "Dy
 _PLAIN = (Tensor, torch.nn.Parameter)
 _AS_IT_IS = nullcontext()
 
+unwatched = torch._C.DisableTorchFunction
+"""For our own steps on plain tensors. A function mode would add a microsecond to each `shape`."""
+
 
 def is_tracing() -> bool:
     """Whether operations are being recorded, so that tensors may hold no values."""

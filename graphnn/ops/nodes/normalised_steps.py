@@ -15,7 +15,7 @@ from graphnn.kernels.program.op import evaluate
 from graphnn.kernels.program.program import EDGE, SHARED, Input, Output, Program
 from graphnn.ops.nodes.pointwise_steps import Step, program_of, run_steps
 from graphnn.runtime.memory import accumulator
-from graphnn.runtime.modes import has_memory
+from graphnn.runtime.modes import has_memory, unwatched
 
 _SAMPLE = 64  # rows whose mean is the first estimate
 _X, _MEAN, _SCALE, _BIAS = range(4)  # the first inputs of the program
@@ -43,20 +43,20 @@ def normalised(
     eps: float,
 ) -> Tensor:
     """steps(batch_norm(x, ...)), for x [N, F] and vectors [F] that it `can_normalise`."""
-    count, dtype = len(x), accumulator(x.dtype)
-    weight = x.new_ones(x.shape[1], dtype=dtype) if weight is None else weight
-    bias = torch.zeros_like(weight) if bias is None else bias
-    if not training:
-        assert running_mean is not None and running_var is not None
-        scale = weight * (running_var + eps).rsqrt()
-        return run_steps(x, [Step("scaled", (running_mean.clone(), scale, bias)), *steps])
-    mean, variance = _statistics(x.detach())
-    if running_mean is not None and running_var is not None:
-        # Through `data`, since torch's own update leaves their versions as they are.
-        running_mean.data.mul_(1 - momentum).add_(mean, alpha=momentum)
-        running_var.data.mul_(1 - momentum).add_(variance, alpha=momentum * count / (count - 1))
-    program, inputs = program_of(x, [Step("scaled", (mean, weight, bias)), *steps])
-    return _Normalised.apply(program, eps, (variance + eps).rsqrt_(), *inputs)
+    with unwatched():
+        weight = x.new_ones(x.shape[1], dtype=accumulator(x.dtype)) if weight is None else weight
+        bias = torch.zeros_like(weight) if bias is None else bias
+        if not training:
+            assert running_mean is not None and running_var is not None
+            scale = weight * (running_var + eps).rsqrt()
+            return run_steps(x, [Step("scaled", (running_mean.clone(), scale, bias)), *steps])
+        mean, variance = _statistics(x.detach())
+        if running_mean is not None and running_var is not None:
+            # Through `data`, since torch's own update leaves their versions as they are.
+            running_mean.data.lerp_(mean, momentum)
+            running_var.data.lerp_(variance * (len(x) / (len(x) - 1)), momentum)
+        program, inputs = program_of(x, [Step("scaled", (mean, weight, bias)), *steps])
+        return _Normalised.apply(program, eps, (variance + eps).rsqrt_(), *inputs)
 
 
 def _statistics(x: Tensor) -> tuple[Tensor, Tensor]:

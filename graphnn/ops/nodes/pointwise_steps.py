@@ -18,7 +18,7 @@ from graphnn.ops.routes import limits
 from graphnn.ops.routes.backend import chosen
 from graphnn.ops.tracing.lowering import POINTWISE
 from graphnn.runtime.memory import accumulator
-from graphnn.runtime.modes import has_memory, is_plain_eager
+from graphnn.runtime.modes import has_memory, is_plain_eager, unwatched
 
 SLOW_IN_TORCH = ("elu", "selu", "silu", "mish", "softplus")
 """Steps that a kernel takes faster even alone."""
@@ -43,10 +43,12 @@ def dropout_step(p: float) -> Step:
 
 def suits_kernel(x: Any) -> bool:
     """Whether `x` is a matrix on the CPU, large enough to repay a launch, and nothing traces it."""
-    if not (is_plain_eager() and has_memory(x) and x.dim() == 2 and x.is_cpu):
+    if not is_plain_eager():
         return False
-    is_large = x.numel() >= limits.FUSED_NUMBERS
-    return is_large and x.dtype in FLOATS and x.is_contiguous() and chosen() == "auto"
+    with unwatched():
+        if not (has_memory(x) and x.numel() >= limits.FUSED_NUMBERS and x.dim() == 2):
+            return False
+        return x.is_cpu and x.dtype in FLOATS and x.is_contiguous() and chosen() == "auto"
 
 
 def repays_kernel(x: Tensor, num_steps: int) -> bool:
@@ -56,8 +58,9 @@ def repays_kernel(x: Tensor, num_steps: int) -> bool:
 
 def run_steps(x: Tensor, steps: Sequence[Step]) -> Tensor:
     """[N, F] -> [N, F], for an `x` that `suits_kernel`."""
-    program, inputs = program_of(x, steps)
-    return evaluate(rows_of(*x.shape), program, *inputs)[0]
+    with unwatched():
+        program, inputs = program_of(x, steps)
+        return evaluate(rows_of(*x.shape), program, *inputs)[0]
 
 
 def program_of(x: Tensor, steps: Sequence[Step]) -> tuple[Program, list[Any]]:

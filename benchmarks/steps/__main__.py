@@ -8,6 +8,7 @@ import torch
 
 from benchmarks.steps import links, molecules, nodes, physics
 from benchmarks.steps.contenders import OURS, Contenders
+from benchmarks.steps.floor import floor, peaks
 from benchmarks.timing import Step, seconds
 
 WORKLOADS = {
@@ -69,13 +70,18 @@ def main() -> None:
     for workload in args.only:
         torch.manual_seed(0)
         torch.compiler.reset()
-        times = medians(warmed_up(WORKLOADS[workload](), [*args.peers, *OURS]))
+        steps = warmed_up(WORKLOADS[workload](), [*args.peers, *OURS])
+        times = medians(steps)
         best = min(ms for name, ms in times.items() if name not in OURS)
         for name in OURS:
             ratios[name].append(best / times[name])
         gains = "  ".join(f"{name} {found[-1]:.2f}x" for name, found in ratios.items())
         cells = "  ".join(f"{name} {ms:.1f}" for name, ms in times.items())
         print(f"{workload:<14} {gains}   {cells}", flush=True)
+        products, traffic = floor(steps["graphnn"])
+        share = (products + traffic) / times["graphnn"]
+        print(f"  its floor is {share:.0%} of it: products {products:.1f}, bytes {traffic:.1f}")
+    print(f"torch.mm {peaks()[0] / 1e9:.0f} GFLOP/s, a copy {peaks()[1] / 1e9:.1f} GB/s")
     for name, found in ratios.items():
         print(f"{name}: median {statistics.median(found):.2f}x, least {min(found):.2f}x")
 

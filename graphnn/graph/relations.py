@@ -69,9 +69,10 @@ def _complete_first(graph: Graph, relations: Tensor, count: int) -> tuple[Tensor
     cells = graph.num_dst * count
     if not 0 < cells <= 2 * graph.num_edges or graph.num_edges < TINY:
         return torch.arange(graph.num_dst, dtype=torch.int32, device=graph.device), 0
-    keys = graph.endpoints()[1].long().mul(count).add_(relations)
-    is_complete = (keys.bincount(minlength=cells).view(-1, count) == 1).all(1)
-    complete, others = is_complete.nonzero(), (~is_complete).nonzero()
+    keys = torch.add(graph.endpoints()[1].long(), relations.long(), alpha=graph.num_dst)
+    sizes = keys.bincount(minlength=cells).view(count, graph.num_dst)
+    faults = sizes.sub_(1).abs_().sum(0)  # edges that are missing or repeated
+    complete, others = (faults == 0).nonzero(), faults.nonzero()
     return torch.cat([complete, others]).squeeze(1).int(), len(complete)
 
 

@@ -26,6 +26,7 @@ LINE = 16  # MKL is at its best on widths that are multiples of this
 
 MAX_PACKED = 1 << 19  # weights that stay in cache. With more, torch's product is at the peak too
 WIDE = 256  # and so is its gradient of a weight, if neither width is less
+MAX_INNER = 4096  # our product adds its terms in one chain, whose error grows with its length
 
 
 class Processor(NamedTuple):
@@ -60,7 +61,7 @@ def _halves_of_onednn() -> tuple[torch.dtype, ...]:
 def for_product(rows: int, inner: int, width: int, dtype: torch.dtype) -> str:
     """For [rows, inner] @ [inner, width]."""
     name = _fastest(rows, inner, width, dtype, _break_even(inner, width))
-    return BLAS if name == NUMBA and width == 1 else name
+    return BLAS if name == NUMBA and (width == 1 or inner > MAX_INNER) else name
 
 
 def for_weight_gradient(rows: int, inner: int, width: int, dtype: torch.dtype) -> str:

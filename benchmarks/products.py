@@ -35,7 +35,8 @@ TUNED = [
 ]
 UNTUNED = [(1_300, 200, 200), (5_000, 96, 96), (7_780, 147, 333), (60_000, 9, 80), (90_000, 72, 40)]
 SMALL = [(1, 16, 16), (30, 64, 64), (700, 16, 16)]
-BUDGET = 0.08  # seconds for each way at each shape
+BUDGET = 0.08  # the least seconds for each way at each shape
+FLOPS_PER_BUDGET = 4e9  # of one call, for each second
 
 
 def as_convolution(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -81,7 +82,8 @@ def operands(shape: Shape, dtype: torch.dtype = torch.float32) -> list[Tensor]:
 
 
 def compare(label: str, steps: dict[str, Step], flops: float) -> None:
-    times = race(steps, BUDGET)
+    # A call that follows a peer's gets fresh memory, so a turn needs several.
+    times = race(steps, max(BUDGET, flops / FLOPS_PER_BUDGET))
     best = min(ms for name, ms in times.items() if name != "graphnn")
     ratios = f"{times['F.linear'] / times['graphnn']:5.2f}x {best / times['graphnn']:5.2f}x"
     cells = "  ".join(f"{name} {flops / ms / 1e6:.0f}" for name, ms in times.items())

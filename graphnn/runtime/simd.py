@@ -238,12 +238,6 @@ def _strided(builder: Any, tile: Tile, stride: Any) -> list[Any]:
     return [builder.mul(stride, stride.type(part)) for part in range(tile.parts)]
 
 
-def _listed(builder: Any, tile: Tile, table_and_first: Any) -> list[Any]:
-    table, first = (builder.extract_value(table_and_first, at) for at in range(2))
-    table = builder.gep(table, [first])
-    return [builder.load(builder.gep(table, [_I32(part)])) for part in range(tile.parts)]
-
-
 def _access(layout: Callable[..., list[Any]]) -> tuple[Any, Any]:
     """The load and store intrinsics for parts that start where `layout` says."""
 
@@ -292,9 +286,6 @@ any width without masks and without touching memory past the row.
 
 load_rows, store_rows = _access(_strided)
 """`load_rows(tile, pointer, offset, stride)` and `store_rows(value, ...)`: a part per row."""
-
-load_at, store_at = _access(_listed)
-"""`load_at(tile, pointer, offset, (table, first))`: part `p` is `table[first + p]` further on."""
 
 
 @intrinsic

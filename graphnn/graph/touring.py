@@ -1,13 +1,15 @@
-"""CPU kernels that put the nodes of a community next to each other, in linear time."""
+"""CPU kernels that find an order of the nodes by community, and move rows into it."""
 
 import numba
 
 from graphnn.runtime.jit import Body, Kernel, Pointer, stack
 
 MOST_READ = 32  # of a node's sources, so that hubs cost and count no more than others
-LEG = 4096  # nodes, after which all scores are forgotten
+LEG = 8192  # nodes, after which all scores are forgotten
 LEVELS = 8  # scores run from 0 to one less
 ROOM = LEG * MOST_READ  # for each score's candidates
+INSIDE = 3  # a score that shows that the tour has found a community
+LONGEST_QUEUE = 2048  # after which the search for one starts again, from the latest node
 VOTERS = 9
 TASK_ROWS = 4096
 
@@ -19,7 +21,7 @@ def tour() -> Body:
     """Visits next the node that most of the recent ones have as a source; gives each its `turn`.
 
     `marks` [N] begin as zeros. A mark is a node's score plus the floor of the leg that gave it, so
-    raising the floor forgets them all. `candidates` [LEVELS, ROOM] has a stack for each score.
+    raising the floor forgets them all. `candidates` [LEVELS, ROOM] has a list for each score.
     """
 
     def body(
@@ -34,10 +36,10 @@ def tour() -> Body:
         heights = stack(numba.int64, LEVELS)
         for score in range(LEVELS):
             heights[score] = 0
-        floor = first_unvisited = 0
+        floor = front = first_unvisited = 0
         for step in range(num_nodes):
             node, score = -1, LEVELS - 1
-            while node < 0 and score > 0:
+            while node < 0 and score > 1:
                 if heights[score] == 0:
                     score -= 1
                     continue
@@ -45,14 +47,30 @@ def tour() -> Body:
                 candidate = candidates[score * ROOM + heights[score]]
                 if marks[candidate] != _VISITED:
                     node = candidate
-            if node < 0:
-                while marks[first_unvisited] == _VISITED:
-                    first_unvisited += 1
-                node = first_unvisited
+
+            # Those seen once are a queue: depth first would soon wander out of a community.
+            if score >= INSIDE:
+                front = heights[1]
+            elif heights[1] - front > LONGEST_QUEUE:
+                front = heights[1] - 1
+            while node < 0 and heights[1] > 0:
+                if front < heights[1]:
+                    candidate = candidates[ROOM + front]
+                    front += 1
+                else:  # at a dead end, go back to those that were passed over
+                    front = heights[1] = heights[1] - 1
+                    candidate = candidates[ROOM + front]
+                if marks[candidate] != _VISITED:
+                    node = candidate
+
+            while node < 0:
+                if marks[first_unvisited] != _VISITED:
+                    node = first_unvisited
+                first_unvisited += 1
             marks[node], turn[node] = _VISITED, step
 
             if step % LEG == 0:
-                floor += LEVELS
+                floor, front = floor + LEVELS, 0
                 for score in range(LEVELS):
                     heights[score] = 0
             for at in range(offsets[node], min(offsets[node + 1], offsets[node] + MOST_READ)):

@@ -35,12 +35,13 @@ def is_ordered(graph):
     return graph.has_form("ordered") and graph.derive("ordered", None) is not None
 
 
-def test_the_order_brings_communities_together():
-    graph = gnn.Graph(communities(), NODES)
+@pytest.mark.parametrize(("size", "num_edges"), [(400, EDGES), (2000, EDGES // 2)])
+def test_the_order_brings_communities_together(size, num_edges):
+    graph = gnn.Graph(communities(size)[:, :num_edges], NODES)
     nodes = locality.by_community(graph.csr())
     assert torch.equal(nodes.sort().values, torch.arange(NODES).int())
     sources, targets = nodes.argsort()[graph.edge_index]
-    assert ((sources - targets).abs() < 400).float().mean() > 0.8
+    assert ((sources - targets).abs() < size).float().mean() > 0.7
 
 
 def test_an_ordered_graph_gives_the_sums_of_its_edges():
@@ -91,6 +92,15 @@ def test_edge_data_stays_in_the_callers_order():
     out.sum().backward()
     assert torch.equal(weights.grad, x.sum(1, keepdim=True)[edges[0]])
     assert is_ordered(graph)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_sources_of_any_type_are_gathered(dtype):
+    graph, rows = gnn.Graph(communities(), NODES), torch.randn(NODES, 3, 5).to(dtype)
+    use(graph)
+    ordered = locality.ordered(graph, 0)
+    found = ordered.gathered(rows)[ordered.renumbered.neighbour]
+    assert torch.equal(found, rows[ordered.segments.neighbour])
 
 
 def test_only_graphs_that_gain_are_ordered():

@@ -1,10 +1,12 @@
-"""Sampling against DGL, building against scipy, and graphs of 100 million edges."""
+"""Sampling against DGL, building against scipy, and full batches of up to 100 million edges."""
 
+import math
 import multiprocessing
 import resource
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy
 import scipy.sparse
@@ -16,6 +18,7 @@ import graphnn as gnn
 from benchmarks.dgl_import import import_dgl
 from benchmarks.graphs import GRAPHS, Edges, power_law
 from benchmarks.timing import race, report, run_jobs, seconds
+from graphnn.graph import locality
 
 FANOUTS, BATCH = [15, 10, 5], 1024
 
@@ -139,13 +142,7 @@ def _steps(count: int, is_local: bool) -> None:
     graph, x, y = gnn.Graph(edges, nodes), torch.randn(nodes, 64), torch.randint(64, (nodes,))
     del edges
     for model in (gnn.models.GCN(64, 64), gnn.models.GAT(64, 64, heads=4)):
-        optimizer = torch.optim.Adam(model.parameters())
-
-        def step(model: Any = model, optimizer: Any = optimizer) -> None:
-            optimizer.zero_grad()
-            cross_entropy(model(x, graph), y).backward()
-            optimizer.step()
-
+        step = _training_step(model, x, graph, y)
         first, taken = seconds(step), min(seconds(step) for _ in range(10**8 // count // 4 + 1))
         print(
             f"{count:,} {'local' if is_local else 'random'} edges, {type(model).__name__}: first "
@@ -155,9 +152,53 @@ def _steps(count: int, is_local: bool) -> None:
         )
 
 
+def _training_step(
+    model: torch.nn.Module, x: Tensor, graph: gnn.Graph | Tensor, y: Tensor
+) -> Callable[[], None]:
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def step() -> None:
+        optimizer.zero_grad()
+        cross_entropy(model(x, graph), y).backward()
+        optimizer.step()
+
+    return step
+
+
+def ordering() -> None:
+    """The same step on 20M edges, with the targets visited by community and by id."""
+    nodes, count = 500_000, 20_000_000
+    edges = _communities(nodes, count, size=1000, inside=0.85)
+    x, y = torch.randn(nodes, 64), torch.randint(64, (nodes,))
+    graph, unordered = gnn.Graph(edges, nodes), gnn.Graph(edges, nodes)
+    models = gnn.models.GCN(64, 64), gnn.models.GraphSAGE(64, 64), gnn.models.GAT(64, 64, heads=4)
+    for model in models:
+        ordered = _training_step(model, x, graph, y)
+        by_id = patch.object(locality, "FREE_PASSES", math.inf)(
+            _training_step(model, x, unordered, y)
+        )
+        ordered()  # the order comes with the second step, which is the race's warm-up
+        report(type(model).__name__, race({"graphnn": ordered, "by id": by_id}, budget=0))
+
+    graph = gnn.Graph(edges, nodes)
+    views = graph, graph.reversed()
+    sorting = seconds(lambda: [view.segments() for view in views])
+    with patch.object(locality, "FREE_PASSES", 0):
+        taken = seconds(lambda: [locality.ordered(view, x.nbytes) for view in views])
+    print(f"once, for both directions: sorting {sorting:.2f} s, ordering {taken:.2f} s")
+
+
+def _communities(nodes: int, count: int, size: int, inside: float) -> Tensor:
+    """The share `inside` of the edges stay in a community of `size` nodes. Ids are shuffled."""
+    sources, targets = torch.randint(nodes, (2, count), dtype=torch.int32)
+    nearby = targets // size * size + sources % size
+    sources = torch.where(torch.rand(count) < inside, nearby, sources)
+    return torch.randperm(nodes, dtype=torch.int32)[torch.stack([sources, targets])]
+
+
 def _peak() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 if __name__ == "__main__":
-    run_jobs(__doc__, sampling, epoch, building, full_batch)
+    run_jobs(__doc__, sampling, epoch, building, full_batch, ordering)

@@ -11,6 +11,7 @@ from torch.nn.functional import softplus
 from graphnn.graph import Graph
 from graphnn.nn.graph.base import Channels, GraphLayer, Nodes, pair
 from graphnn.nn.graph.projection import LazyLinear, linear
+from graphnn.ops.nodes.projection import project
 
 
 class ResGatedGraphConv(GraphLayer):
@@ -49,7 +50,7 @@ class ResGatedGraphConv(GraphLayer):
             self.lin_skip(dst[:0])
         own = self.bias
         if self.lin_skip is not None:
-            own = torch.nn.functional.linear(dst, self.lin_skip.weight, own)  # type: ignore[assignment]
+            own = project(dst, self.lin_skip.weight, own)  # type: ignore[assignment]
         send = self.sender(graph)
         return send(graph, self.message, self.reduction, src=src, dst=dst, edge=edge, plus=own)
 

@@ -15,6 +15,7 @@ from graphnn.kernels.devices import FLOATS
 from graphnn.ops import propagate
 from graphnn.ops.lazy import indexing
 from graphnn.ops.members.membership import membership
+from graphnn.ops.nodes import rectifier
 from graphnn.ops.nodes.dropout import dropout
 from graphnn.ops.nodes.pointwise_steps import Step, run_steps, suits_kernel
 from graphnn.ops.reductions.extremes import SharedMax
@@ -48,6 +49,10 @@ class _FasterFunctions(CarriedMode):
         if function is torch.nn.functional.dropout:
             if not kwargs["inplace"] and self.carrier.carry():
                 return dropout(args[0], kwargs["p"], kwargs["training"])
+        elif function in rectifier.RELUS:
+            is_large = args and rectifier.is_large(args[0])
+            if is_large and not (kwargs or {}).get("inplace") and self.carrier.carry():
+                return rectifier.relu(args[0])
         elif function in _ACTIVATIONS:
             step = _step_of(function, args, kwargs or {})
             if step is not None and self.carrier.carry():

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from graphnn.nn.classic import batch_norm
 from graphnn.nn.classic.dropout import Dropout
+from graphnn.ops.nodes import rectifier
 from graphnn.ops.nodes.normalised_steps import can_normalise, normalised
 from graphnn.ops.nodes.pointwise_steps import (
     Step,
@@ -35,7 +36,7 @@ _ACTIVATIONS: dict[Any, tuple[str, ...]] = {
 }
 """The name of each one's step, and the attributes that are its arguments."""
 
-_FUNCTIONS = (functional.relu, functional.elu, functional.silu, torch.relu, torch.tanh, Tensor.relu)
+_FUNCTIONS = (*rectifier.RELUS, functional.elu, functional.silu, torch.tanh)
 _DROPOUTS = (Dropout, nn.Dropout)
 _NORMS = (batch_norm.BatchNorm1d, nn.BatchNorm1d)
 
@@ -100,8 +101,9 @@ def _is_like(plus: Any, x: Any) -> bool:
 
 
 def _in_one_pass(x: Tensor, run: list[Any], plus: Tensor | None) -> Tensor:
-    if len(run) == 1 and plus is None:  # alone, it is as quick by its own code
-        return run[0](x)
+    if len(run) == 1 and plus is None:  # there is nothing to fuse it with
+        is_relu = type(run[0]) is nn.ReLU or run[0] in rectifier.RELUS
+        return rectifier.relu(x) if is_relu and rectifier.is_large(x) else run[0](x)
     has_norm = type(run[0]) in _NORMS
     steps = [_step_of(part) for part in run[has_norm:]]
     steps += [] if plus is None else [Step("add", (plus,))]

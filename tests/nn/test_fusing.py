@@ -119,3 +119,20 @@ def test_the_same_bits_on_any_number_of_threads():
         out = gnn.nn.fused(x, norm, torch.tanh)
         found.append([out, *torch.autograd.grad(out, [x, norm.weight], x.detach())])
     torch.testing.assert_close(found[0], found[1], rtol=0, atol=0)
+
+
+def test_a_large_relu_alone_is_torchs():
+    x = (
+        torch.randn(limits.FRESH_BYTES // 256, 64)
+        .index_fill_(0, torch.tensor(3), 0)
+        .requires_grad_()
+    )
+    assert "_Relu" in gnn.nn.fused(x, torch.relu).grad_fn.name()
+
+    def slope(relu):
+        return torch.autograd.grad(relu(x).square().sum(), x, create_graph=True)[0]
+
+    assert_same(lambda: gnn.nn.fused(x, nn.ReLU()), x.relu, [x], tolerance=0)
+    assert_same(
+        lambda: slope(lambda x: gnn.nn.fused(x, nn.ReLU())), lambda: slope(torch.relu), [x], None, 0
+    )

@@ -25,6 +25,7 @@ NORMALISED_NUMBERS = 1 << 19  # in that of a norm within each graph
 # norms and pointwise steps on the CPU: below these, torch takes them one by one
 FUSED_NUMBERS = 1 << 17  # in their input
 FUSED_WORK = 3 << 18  # that times the number of steps
+FRESH_BYTES = 32 << 20  # from this, glibc maps a tensor anew each time, and so a ReLU is ours
 
 # dense grid, dense matrix: estimates in multiply-adds, for a graph that lacks some edges
 _IS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"

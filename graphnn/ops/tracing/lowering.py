@@ -46,7 +46,8 @@ def _power(x: Expr, exponent: Any) -> Expr:
 
 
 def _elu(x: Expr, alpha: Any = 1.0, inplace: bool = False) -> Expr:
-    return where(x > 0, x, op.expm1(where(x > 0, 0, x)) * alpha)
+    curve = where(ex.equal(x, 0), x, op.expm1(where(x > 0, 0, x)))  # torch's is straight at 0
+    return where(x > 0, x, curve * alpha)
 
 
 def _gelu(x: Expr, approximate: str = "none") -> Expr:

@@ -17,7 +17,7 @@ from graphnn.ops.lazy import indexing
 from graphnn.ops.members.membership import membership
 from graphnn.ops.nodes import rectifier
 from graphnn.ops.nodes.dropout import dropout
-from graphnn.ops.nodes.pointwise_steps import Step, run_steps, suits_kernel
+from graphnn.ops.nodes.pointwise_steps import Step, are_constants, run_steps, suits_kernel
 from graphnn.ops.reductions.extremes import SharedMax
 from graphnn.ops.routes.limits import POOLED_NUMBERS
 from graphnn.runtime.modes import has_memory, is_plain_eager
@@ -48,7 +48,7 @@ class _FasterFunctions(CarriedMode):
     ) -> Any:
         if function is torch.nn.functional.dropout:
             if not kwargs["inplace"] and self.carrier.carry():
-                return dropout(args[0], kwargs["p"], kwargs["training"])
+                return _dropout_in_layout(args[0], kwargs["p"], kwargs["training"])
         elif function in rectifier.RELUS:
             is_large = args and rectifier.is_large(args[0])
             if is_large and not (kwargs or {}).get("inplace") and self.carrier.carry():
@@ -67,12 +67,21 @@ class _FasterFunctions(CarriedMode):
         return function(*args, **(kwargs or {}))
 
 
+def _dropout_in_layout(x: Any, p: float, training: bool) -> Any:
+    """torch's result has the order of strides that `x` has, and a later `view` may rely on it."""
+    if not (training and has_memory(x)) or x.is_contiguous():
+        return dropout(x, p, training)
+    order = x.dim_order()
+    return dropout(x.permute(order), p).permute([order.index(axis) for axis in range(x.dim())])
+
+
 def _step_of(function: Any, args: Any, kwargs: dict[str, Any]) -> Step | None:
     options = _ACTIVATIONS[function] | dict(zip(_ACTIVATIONS[function], args[1:], strict=False))
     options |= kwargs
     if not (args and suits_kernel(args[0])) or options.pop("inplace", False) or "out" in options:
         return None
-    return Step(function.__name__, tuple(options.values()))
+    step = Step(function.__name__, tuple(options.values()))
+    return step if are_constants(step.arguments) else None
 
 
 def _is_large_max_pool(scatter: indexing.Scatter | None) -> bool:

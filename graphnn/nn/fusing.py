@@ -14,6 +14,7 @@ from graphnn.ops.nodes import rectifier
 from graphnn.ops.nodes.normalised_steps import can_normalise, normalised
 from graphnn.ops.nodes.pointwise_steps import (
     Step,
+    are_constants,
     dropout_step,
     repays_kernel,
     run_steps,
@@ -91,8 +92,10 @@ def _fusable(x: Any, parts: list[Any]) -> list[Any]:
 
 
 def _is_step(part: Any) -> bool:
-    if isinstance(part, nn.Module):
-        return (type(part) in _ACTIVATIONS or type(part) in _DROPOUTS) and is_unhooked(part)
+    if type(part) in _DROPOUTS:
+        return is_unhooked(part) and are_constants([part.p])
+    if type(part) in _ACTIVATIONS:
+        return is_unhooked(part) and are_constants(_step_of(part).arguments)
     return any(part is each for each in _FUNCTIONS)
 
 

@@ -1,6 +1,7 @@
 """The norms, activations and attention of lifted models, where they run as our kernels."""
 
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -80,3 +81,37 @@ def test_a_hook_within_pna_is_called_as_in_pyg():
         net.get_submodule(name).register_forward_pre_hook(lambda _, x, seen=seen: seen.append(x[0]))
         torch.testing.assert_close(net(*inputs), model(*inputs))
         assert [x.shape[-1] for x in seen] == [width]
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.conv, self.function = pyg.SimpleConv(), function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2), (2, 0, 1)])
+def test_dropout_keeps_the_order_of_strides(order):
+    x = torch.rand(4, 5, 6).add(1).permute(order)
+    out = gnn.lift(Calling(functional.dropout))(x)
+    assert out.stride() == functional.dropout(x).stride()
+    assert torch.equal(out, 2 * x * (out > 0)) and 30 < out.count_nonzero() < 90
+
+
+def test_an_option_that_is_a_tensor(always_fused):
+    two = torch.tensor(2.0)
+    check(Calling(partial(functional.elu, alpha=two)), leaf(9, 3))
+    check(Calling(nn.Sequential(nn.BatchNorm1d(3), nn.Softplus(two))), leaf(9, 3))
+
+
+def test_elu_has_torchs_curvature_at_zero(always_fused):
+    x = torch.tensor([[-1.0, 0.0, 1.0]], dtype=torch.float64, requires_grad=True)
+
+    def slope(model):
+        return torch.autograd.grad(model(x).sum(), x, create_graph=True)[0]
+
+    model = Calling(functional.elu)
+    assert_same(lambda: slope(gnn.lift(model)), lambda: slope(model), [x])
+    assert always_fused

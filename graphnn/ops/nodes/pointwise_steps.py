@@ -35,6 +35,11 @@ class Step(NamedTuple):
     arguments: tuple[Any, ...] = ()
 
 
+def are_constants(options: Sequence[Any]) -> bool:
+    """Whether a step can take them. torch also takes a tensor for a number."""
+    return all(isinstance(each, int | float | str) for each in options)
+
+
 def dropout_step(p: float) -> Step:
     """It draws the mask that `dropout` would."""
     check_probability(p)

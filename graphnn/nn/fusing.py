@@ -46,7 +46,7 @@ NORM_WRAPPERS: set[type] = set()
 
 
 def fused(x: Any, *parts: Part, plus: Tensor | None = None) -> Any:
-    """parts[-1](... parts[0](x)) + plus, with fewer passes over a large x [N, F] on the CPU.
+    """Calls the parts in turn and adds `plus`, with fewer passes over a large x [N, F] on the CPU.
 
     A `BatchNorm1d`, the usual activations and dropouts after it, and `plus` become one kernel.
     Any other module or function, and any that has a hook, is called as it is.

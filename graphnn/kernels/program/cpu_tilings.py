@@ -46,18 +46,18 @@ def tilings(step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> tuple[lis
         return [_with_heads(step, sizes, lanes)], 0
     (size,), is_outer, is_light = sizes, bool(step.outer), _is_light(step)
     most = HEAVY_PARTS if is_outer and not is_light else MAX_PARTS
+    # Only a light fold gains from going over the edges again for each tile.
+    goes_by_tiles = is_light and bool(step.variables)
     looped = Tile(lanes, 1, is_open=False)
     tiles = [Tile(lanes // 2, 1), *(Tile(lanes, parts) for parts in range(1, most + 1))]
     if not is_outer:  # a row that is summed needs a tile of its own size
         narrow, wide = tiles[: MAX_PARTS // 2 + 1], tiles[MAX_PARTS // 2 + 1 :]
         families = [[*tiles, looped]] if is_light else [narrow, [*wide, looped]]
     else:
-        families = [tiles, [looped]]
+        families = [tiles, [looped]] if goes_by_tiles else [[*tiles, looped]]
     if size <= lanes:
         tile = tiles[size > lanes // 2]
-    elif size > lanes * most and not (is_light and step.variables):
-        tile = looped  # only a light fold gains from going over the edges again for each tile
-    elif size > MAX_TILED and step.at_edges:
+    elif (size > lanes * most and not goes_by_tiles) or (size > MAX_TILED and step.at_edges):
         tile = looped
     else:
         tile = _last_tile(size, lanes, most, is_outer)

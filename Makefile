@@ -26,7 +26,9 @@ docs: .venv/.examples
 
 bench: export PYTHONPATH := .venv/peers
 bench: .venv/.examples .venv/peers
-	$(BIN)/python -m benchmarks.layers
+	$(BIN)/python -m benchmarks.steps
+	$(BIN)/python -m benchmarks.layers --graphs pubmed facebook power-law small-graphs --widths 40 200
+	$(BIN)/python -m benchmarks.products
 	$(BIN)/python -m benchmarks.tasks
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.classic

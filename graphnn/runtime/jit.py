@@ -2,13 +2,15 @@
 
 A second thread pool would fight torch's for the cores, ignore `torch.set_num_threads` and
 abort in forked workers. So a kernel is a C callback, handed to `torch_parallel_for` from
-torch's stable C interface. Each thread takes task numbers from a shared counter.
+torch's stable C interface. A thread first takes the share of the tasks that torch gives it, whose
+rows torch's last operator left in its cache. Then it takes any others that have not been begun.
 """
 
 import ctypes
 import hashlib
 import struct
 import sys
+from array import array
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache
@@ -41,7 +43,7 @@ _parallel_for = ctypes.CDLL(
 ).torch_parallel_for
 _parallel_for.argtypes = (*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_void_p)
 
-_HEADER = 2  # words before the arguments: the task counter and the number of tasks
+_HEADER = 2  # words before the arguments: the address of a byte for each task, and their number
 _TYPES: dict[Any, Any] = {
     NoneType: types.none,
     int: types.int64,
@@ -94,8 +96,8 @@ class Version:
         self._pack, self._block_type = layout.pack_into, ctypes.c_char * layout.size
 
     def __call__(self, tasks: int, *words: int | float) -> None:
-        block = self._block_type()
-        self._pack(block, 0, 0, tasks, *words)
+        block, is_taken = self._block_type(), array("B", bytes(tasks))
+        self._pack(block, 0, is_taken.buffer_info()[0], tasks, *words)
         if _parallel_for(0, tasks, 1, self._address, block):
             raise RuntimeError("torch could not start its threads")
 
@@ -110,7 +112,7 @@ def _compile(build: Callable[..., Body], constants: tuple, kinds: tuple, is_priv
     body.__qualname__ = f"{name}_body"
     scope = {
         "__name__": __name__,
-        "_take_task": _take_task,
+        "_take": _take,
         "_unpack": _unpacker(kinds),
         "_body": helper(body) if isinstance(body, FunctionType) else body,
     }
@@ -132,20 +134,26 @@ _body: Any = None
 
 def _work(begin: int, end: int, block: Pointer) -> None:
     arguments, tasks = _unpack(block), block[1]
-    task = _take_task(block)
-    while task < tasks:
-        _body(task, *arguments)
-        task = _take_task(block)
+    for turn in range(tasks):
+        # Others' tasks are taken from their ends, so that both threads keep to their own rows.
+        task = begin + turn if begin + turn < end else (end - 1 - turn + tasks) % tasks
+        if _take(block[0], task):
+            _body(task, *arguments)
 
 
 @intrinsic
-def _take_task(typing_context: Any, block: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw(
-            "add", values[0], context.get_constant(types.int64, 1), "monotonic"
-        )
+def _take(typing_context: Any, flags: Any, task: Any) -> Any:
+    """Whether this thread is the first to ask for the task."""
 
-    return types.int64(block), emit
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        byte = ir.IntType(8)
+        flag = builder.inttoptr(builder.add(*values), byte.as_pointer())
+        before = cgutils.alloca_once_value(builder, builder.load_atomic(flag, "monotonic", 1))
+        with builder.if_then(cgutils.is_null(builder, builder.load(before))):  # reading costs less
+            builder.store(builder.atomic_rmw("xchg", flag, byte(1), "monotonic"), before)
+        return cgutils.is_null(builder, builder.load(before))
+
+    return types.boolean(types.int64, types.int64), emit
 
 
 @intrinsic(prefer_literal=True)

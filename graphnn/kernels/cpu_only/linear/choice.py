@@ -20,9 +20,9 @@ MIN_HALF_ROWS = 4
 LEAST_WORK = 1 << 18  # for widening, and so for anything
 ONEDNN_WORK = 3 << 24
 # For our kernels. The less the widths suit MKL, the sooner they win.
-EVEN_WORK, RAGGED_WORK, ODD_WORK, FEW_INPUTS_WORK = 1 << 27, 1 << 26, 1 << 24, 1 << 23
+EVEN_WORK, ODD_WORK, FEW_INPUTS_WORK = 1 << 27, 1 << 24, 1 << 23
 MOVE = 30  # the work that takes as long as reading or writing a number
-LINE = 16  # MKL is at its best on widths that are multiples of this
+LINE = 16  # MKL is slow on widths below this
 
 MAX_PACKED = 1 << 19  # weights that stay in cache. With more, torch's product is at the peak too
 WIDE = 256  # and so is its gradient of a weight, if neither width is less
@@ -60,13 +60,13 @@ def _halves_of_onednn() -> tuple[torch.dtype, ...]:
 
 def for_product(rows: int, inner: int, width: int, dtype: torch.dtype) -> str:
     """For [rows, inner] @ [inner, width]."""
-    name = _fastest(rows, inner, width, dtype, _break_even(inner, width))
+    name = _fastest(rows, inner, width, dtype, _break_even(width))
     return BLAS if name == NUMBA and (width == 1 or inner > MAX_INNER) else name
 
 
 def for_weight_gradient(rows: int, inner: int, width: int, dtype: torch.dtype) -> str:
     """For [width, rows] @ [rows, inner]."""
-    enough = FEW_INPUTS_WORK if inner < LINE else _break_even(inner, width)
+    enough = FEW_INPUTS_WORK if inner < LINE else _break_even(width)
     name = _fastest(rows, inner, width, dtype, enough)
     return BLAS if name == NUMBA and not 1 < min(inner, width) < WIDE else name
 
@@ -81,10 +81,8 @@ def beats_torch(rows: int, inner: int, width: int, dtype: torch.dtype, trains: b
     return written >= LARGE and rows >= MIN_ROWS and dtype in (torch.float32, torch.float64)
 
 
-def _break_even(inner: int, width: int) -> int:
-    if width % 2 or width < LINE:
-        return ODD_WORK
-    return RAGGED_WORK if inner % LINE or width % LINE else EVEN_WORK
+def _break_even(width: int) -> int:
+    return ODD_WORK if width % 2 or width < LINE else EVEN_WORK
 
 
 def _fastest(rows: int, inner: int, width: int, dtype: torch.dtype, enough: int) -> str:

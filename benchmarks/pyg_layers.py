@@ -47,7 +47,9 @@ class Inputs:
 
     @cached_property
     def weight(self) -> Tensor:
-        return torch.rand(self.num_edges, **self.options) + 0.1
+        """Self-loops weigh alike: of a node's several, `gcn_norm` keeps the last thread's."""
+        weights = torch.rand(self.num_edges, **self.options) + 0.1
+        return weights.masked_fill(self.edges[0] == self.edges[1], 0.7)
 
     @cached_property
     def edge_type(self) -> Tensor:

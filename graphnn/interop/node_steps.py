@@ -3,7 +3,7 @@
 from functools import lru_cache, partial, wraps
 from typing import Any
 
-from torch.nn import BatchNorm1d, Module
+from torch.nn import BatchNorm1d, Identity, Module
 from torch_geometric import nn as pyg
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
@@ -13,6 +13,7 @@ from graphnn.runtime.modes import is_plain_eager
 
 FORWARDS = (BasicGNN.forward, pyg.MLP.forward)
 _NORMS = (BatchNorm1d, pyg.BatchNorm)
+_NO_DROPOUT = Identity().forward
 NORM_WRAPPERS.add(pyg.BatchNorm)
 
 
@@ -43,7 +44,7 @@ def with_fused_norms(original: Any) -> dict[str, Any]:
 def _with_steps_in_norms(model: Any) -> Module:
     count, acts = len(model.norms), [] if model.act is None else [model.act]
     if isinstance(model, BasicGNN):
-        dropouts, left = [model.dropout] * count, fused
+        dropouts, left = [model.dropout] * count, _NO_DROPOUT
     else:
         dropouts = [_dropout(p, model.training) for p in model.dropout[:count]]
         left = [0.0] * count + model.dropout[count:]  # type: ignore[assignment]

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from graphnn.runtime.jit import Pointer, helper
-from graphnn.runtime.simd import Tile, full, load_rows, prefetch, store_rows
+from graphnn.runtime.simd import LANES, Tile, full, load_rows, prefetch, store_rows
 
 Matrix = tuple[Pointer, int]
 Place = tuple[Pointer, int]
@@ -21,6 +21,7 @@ Step = Callable[..., Any]
 
 BLOCK = 96  # numbers in twelve registers, which leaves four for the operands
 BAND_ROWS = 12  # a whole number of blocks, whatever their height
+USUAL, WIDE = 2 * LANES, 3 * LANES  # of a panel
 LINE = 16  # numbers in a cache line
 
 _LINE = Tile(torch.float32, 1, LINE)
@@ -105,6 +106,33 @@ def multiplier(lanes: int) -> Step:
             store_rows(total, results, row * width + left, width)
 
     return multiply
+
+
+def band_multiplier(lanes: int) -> Step:
+    """The same under every panel: `usual` ones of `lanes`, and then perhaps a wide one."""
+    by_usual, by_wide = multiplier(lanes), multiplier(WIDE)
+
+    @_step(lanes)
+    def multiply_band(
+        x: Matrix,
+        top: int,
+        inner: int,
+        packed: Pointer,
+        cuts: tuple[int, int],
+        plus: Pointer,
+        out: Matrix,
+    ) -> None:
+        (values, stride), (usual, panels), width = x, cuts, out[1]
+        share = BAND_ROWS * stride // panels + 1
+        for panel in range(panels):
+            fetch(values, (top + BAND_ROWS) * stride + panel * share, share)  # of the next band
+            place = packed, panel * lanes * (inner + 1)
+            if panel < usual:
+                by_usual(x, top, inner, place, min(panel * lanes, width - lanes), plus, out)
+            else:
+                by_wide(x, top, inner, place, width - WIDE, plus, out)
+
+    return multiply_band
 
 
 def correlator(height: int, lanes: int) -> Step:

@@ -11,11 +11,10 @@ from numba import float32
 from torch import Tensor
 
 from graphnn.kernels.cpu_only.linear import blocks
-from graphnn.kernels.cpu_only.linear.blocks import BAND_ROWS, fetch
+from graphnn.kernels.cpu_only.linear.blocks import BAND_ROWS, USUAL, WIDE, fetch
 from graphnn.runtime.jit import Body, Kernel, Pointer, stack
 from graphnn.runtime.simd import LANES, lanes_within, store_rows
 
-USUAL, WIDE = 2 * LANES, 3 * LANES
 THREAD_TASKS, MAX_TASK_BANDS = 32, 16  # so that threads end together, and mostly read on
 CHUNK_ROWS = 64  # of both operands, in cache while every block of the result visits them
 CHUNK_PANEL = CHUNK_ROWS * WIDE
@@ -73,7 +72,7 @@ def _pack(lanes: int) -> Body:
 
 @Kernel
 def _multiply(lanes: int) -> Body:
-    by_usual, by_wide = blocks.multiplier(lanes), blocks.multiplier(WIDE)
+    multiply_band = blocks.band_multiplier(lanes)
 
     def body(
         task: int,
@@ -89,17 +88,9 @@ def _multiply(lanes: int) -> Body:
         plus: Pointer,
         out: Pointer,
     ) -> None:
-        share = BAND_ROWS * stride // panels + 1
         for band in range(task * task_rows, min((task + 1) * task_rows, rows), BAND_ROWS):
             top = min(band, rows - BAND_ROWS)
-            for panel in range(panels):
-                fetch(x, (top + BAND_ROWS) * stride + panel * share, share)  # of the next band
-                place = packed, panel * lanes * (inner + 1)
-                if panel < usual:
-                    left = min(panel * lanes, width - lanes)
-                    by_usual((x, stride), top, inner, place, left, plus, (out, width))
-                else:
-                    by_wide((x, stride), top, inner, place, width - WIDE, plus, (out, width))
+            multiply_band((x, stride), top, inner, packed, (usual, panels), plus, (out, width))
 
     return body
 
@@ -190,16 +181,23 @@ def _chunk_sums(x: Tensor) -> Tensor:
     return x.new_empty(-(-x.shape[0] // CHUNK_ROWS), x.shape[1])
 
 
+def pack(matrix: Tensor, bias: Tensor | None) -> tuple[_Panels, Tensor]:
+    """The panels of a matrix [K, M], each with its part of the bias as a last row."""
+    inner, width = matrix.shape
+    lanes, usual, count = panels = _panels(width)
+    bias = matrix.new_zeros(width) if bias is None else bias.contiguous()
+    packed = matrix.new_empty(panels.columns * (inner + 1))
+    _pack((lanes,), count, usual, inner, width, matrix, *matrix.stride(), bias, packed)
+    return panels, packed
+
+
 def multiply(
     x: Tensor, matrix: Tensor, bias: Tensor | None, plus: Tensor | None, out: Tensor
 ) -> None:
     """out = x @ matrix + bias + plus, for x [N, K] and matrix [K, M]; N is at least 12."""
     rows, (inner, width) = x.shape[0], matrix.shape
-    lanes, usual, count = panels = _panels(width)
-    bias = x.new_zeros(width) if bias is None else bias.contiguous()
+    (lanes, usual, count), packed = pack(matrix, bias)
     plus = None if plus is None else plus.contiguous()
-    packed = x.new_empty(panels.columns * (inner + 1))
-    _pack((lanes,), count, usual, inner, width, matrix, *matrix.stride(), bias, packed)
     bands = -(-rows // (BAND_ROWS * THREAD_TASKS * torch.get_num_threads()))
     task_rows = min(bands, MAX_TASK_BANDS) * BAND_ROWS
     sizes = task_rows, usual, count, rows, inner, width

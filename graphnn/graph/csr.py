@@ -17,6 +17,7 @@ from graphnn.runtime.modes import outside_modes
 SEGMENT_EDGES = {"cpu": 1024, "cuda": 64}
 TASK_COST = 2048
 ROW_COST = 4  # in edges
+BAND_ROWS, BAND_EDGES = 24, 1 << 14  # the rows of a task of `in_bands`; the most edges of one
 
 BINNED_EDGES, BIN_EDGES, MAX_BINS = 1 << 19, 1 << 15, 1024
 
@@ -167,6 +168,17 @@ def split_hubs(csr: Csr) -> Segments:
     return Segments(_tasks(offsets), offsets, row, slot, csr.neighbour, csr.edge, len(slots), join)
 
 
+def in_bands(csr: Csr) -> Segments | None:
+    """Whole rows, `BAND_ROWS` to a CPU task and any left over in the last; None if one is huge."""
+    ends = csr.offsets.numpy()
+    if numpy.diff(ends).max() > BAND_EDGES:
+        return None
+    count = len(ends) - 1
+    tasks = numpy.arange(0, count + 1, BAND_ROWS)
+    tasks[-1] = count
+    return _whole_rows(csr, _ids(count, csr.offsets), torch.from_numpy(tasks))
+
+
 @cache
 def _one_task(count: int) -> tuple[Tensor, ...]:
     parts = (
@@ -177,9 +189,9 @@ def _one_task(count: int) -> tuple[Tensor, ...]:
     return tuple(map(torch.from_numpy, parts))
 
 
-def _whole_rows(csr: Csr, rows: Tensor) -> Segments:
-    slot = torch.full_like(rows, -1)
-    return Segments(_tasks(csr.offsets), csr.offsets, rows, slot, csr.neighbour, csr.edge, 0, None)
+def _whole_rows(csr: Csr, rows: Tensor, tasks: Tensor | None = None) -> Segments:
+    slot, tasks = torch.full_like(rows, -1), _tasks(csr.offsets) if tasks is None else tasks
+    return Segments(tasks, csr.offsets, rows, slot, csr.neighbour, csr.edge, 0, None)
 
 
 def _tasks(offsets: Tensor) -> Tensor:

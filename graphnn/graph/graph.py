@@ -17,7 +17,7 @@ from graphnn.graph.checks import (
     checked_copy,
     without_transforms,
 )
-from graphnn.graph.csr import Csr, Segments, sort_by_row, split_hubs
+from graphnn.graph.csr import Csr, Segments, in_bands, sort_by_row, split_hubs
 from graphnn.graph.forms import KeepsForms
 from graphnn.runtime import html
 from graphnn.runtime.modes import is_plain_eager, is_tracing, outside_modes
@@ -270,6 +270,10 @@ class Graph(KeepsForms):
     def segments(self) -> Segments:
         """The edges grouped by target and cut into even pieces of work."""
         return self.derive("segments", lambda: split_hubs(self.csr()))
+
+    def bands(self) -> Segments | None:
+        """The edges grouped by target, for a kernel that needs a few whole rows at a time."""
+        return self.derive("bands", lambda: in_bands(self.csr()))
 
     def incidence(self) -> "Graph":
         """The graph from each edge to its target: reducing over it reduces edge data."""

@@ -51,7 +51,7 @@ def fused(x: Any, *parts: Part, plus: Tensor | None = None) -> Any:
     A `BatchNorm1d`, the usual activations and dropouts after it, and `plus` become one kernel.
     Any other module or function, and any that has a hook, is called as it is.
     """
-    waiting = [*_opened(parts)]
+    waiting = [*opened(parts)]
     while waiting:
         run = _fusable(x, waiting)
         adds_plus = len(run) == len(waiting) and _is_like(plus, x)
@@ -63,11 +63,11 @@ def fused(x: Any, *parts: Part, plus: Tensor | None = None) -> Any:
     return x if plus is None else x + plus
 
 
-def _opened(parts: Any) -> Iterator[Part]:
+def opened(parts: Any) -> Iterator[Part]:
     """With the parts of each `Sequential` in its place, and without those that do nothing."""
     for part in parts:
         if type(part) is nn.Sequential and is_unhooked(part):
-            yield from _opened(part)
+            yield from opened(part)
         elif not _does_nothing(part):
             yield part
 

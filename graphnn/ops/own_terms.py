@@ -20,12 +20,16 @@ def gather_with_own(
     graph: Graph, reduce: Reduction, src: Tensor, dst: Tensor | None, eps: Tensor, send: Send
 ) -> Tensor:
     """out[i] = (1 + eps) dst[i] + reduce over edges (j, i) of src[j]"""
+    if dst is src and send is propagate and own_is_a_loop(graph, reduce, eps):
+        return send(graph.with_self_loops(keep_existing=True), messages.copy, reduce, src=src)
     own = None if dst is None else own_term(dst, eps)
-    is_plain_sum = type(reduce) is Sum and send is propagate
-    if own is src and graph.shared_ids and is_plain_sum and not graph.is_tiny():
-        # As one more message, which saves a pass over x each way, but takes listing the loops.
-        graph, own = graph.with_self_loops(keep_existing=True), None
     return send(graph, messages.copy, reduce, src=src, plus=own)
+
+
+def own_is_a_loop(graph: Graph, reduce: Reduction, eps: Tensor) -> bool:
+    """As one more message it saves a pass over x each way, but takes listing the loops."""
+    is_plain_sum = type(reduce) is Sum and graph.shared_ids
+    return is_plain_sum and not graph.is_tiny() and _is_fixed_zero(eps)
 
 
 def _is_fixed_zero(eps: Tensor) -> bool:

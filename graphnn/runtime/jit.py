@@ -156,17 +156,27 @@ def _take(typing_context: Any, flags: Any, task: Any) -> Any:
     return types.boolean(types.int64, types.int64), emit
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic
 def stack(typing_context: Any, element: Any, count: Any) -> Any:
-    """`stack(type, count)`: room for a constant `count` of numbers, until the body returns."""
+    """`stack(type, count)`: room for `count` numbers, until the body returns. Not for loops."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.get_value_type(element.instance_type)
-        room = cgutils.alloca_once(builder, ir.ArrayType(kind, count.literal_value))
+        room = builder.alloca(kind, values[1])
         room.align = 64
-        return builder.bitcast(room, kind.as_pointer())
+        return room
 
-    return types.CPointer(element.instance_type)(element, count), emit
+    return types.CPointer(element.instance_type)(element, types.int64), emit
+
+
+@intrinsic
+def shifted(typing_context: Any, pointer: Any, count: Any) -> Any:
+    """`shifted(pointer, count)`: the address `count` numbers further on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return pointer(pointer, types.int64), emit
 
 
 def _unpacker(kinds: tuple) -> Any:

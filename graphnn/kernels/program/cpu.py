@@ -1,6 +1,6 @@
 """The Numba back end."""
 
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from graphnn.runtime.jit import Body, Kernel
 _GRAPH = (torch.int64, *[torch.int32] * 5, int, int)  # the kinds of `Segments.words`
 
 
-class _Recipe:
+class Recipe:
     """All that a kernel is compiled from. Its text names the kernel on disk."""
 
     def __init__(self, step: Pass, choices: tuple[Tiling, ...], dtype: torch.dtype) -> None:
@@ -29,11 +29,11 @@ class _Recipe:
         return as_text((self.step, self.choices, self.dtype))
 
 
-_recipe = cache(_Recipe)
+_recipe = cache(Recipe)
 
 
-@partial(Kernel, is_private=True)
-def _generated(recipe: _Recipe) -> Body:
+def intrinsic_of(recipe: Recipe) -> Body:
+    """One task of the pass, as `Launcher` calls it."""
     number = ir.DoubleType() if recipe.dtype == torch.float64 else ir.FloatType()
     num_fields, num_axes = len(cpu_writer.Segments._fields), len(recipe.choices[0])
 
@@ -61,16 +61,19 @@ def _generated(recipe: _Recipe) -> Body:
     return intrinsic(body)
 
 
+_generated = Kernel(intrinsic_of, is_private=True)
+
+
 class Launcher:
     """Runs one pass at one set of sizes."""
 
     is_possible = True
 
     def __init__(self, step: Pass, sizes: tuple[int, ...], dtype: torch.dtype) -> None:
-        choices, self._choice = tilings(step, sizes, dtype)
-        self._constants, self._sizes = (_recipe(step, tuple(choices), dtype),), sizes
+        choices, self.tiling = tilings(step, sizes, dtype)
+        self.recipe, self._sizes = _recipe(step, tuple(choices), dtype), sizes
         self._latest: tuple[Any, Any] = None, None
-        self._dtype, self._scratch_size = dtype, scratch_size(step, sizes, choices[self._choice])
+        self._dtype, self._scratch_size = dtype, scratch_size(step, sizes, choices[self.tiling])
 
     def num_tasks(self, segments: Segments) -> int:
         return segments.num_tasks
@@ -81,7 +84,7 @@ class Launcher:
         if kinds != known:
             sizes = [int] * len(self._sizes)
             version = _generated.version(
-                self._constants, (int, self._dtype, int, *_GRAPH, *sizes, *kinds)
+                (self.recipe,), (int, self._dtype, int, *_GRAPH, *sizes, *kinds)
             )
             self._latest = kinds, version
         words = [x if type(x) is float else x.data_ptr() for x in arguments]
@@ -89,4 +92,4 @@ class Launcher:
         if size:
             scratch = torch.empty(tasks * size, dtype=self._dtype, device="cpu")
             address = scratch.data_ptr()
-        version(tasks, self._choice, address, size, *segments.words, *self._sizes, *words)
+        version(tasks, self.tiling, address, size, *segments.words, *self._sizes, *words)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph, as_graph
-from graphnn.nn.graph.projection import glorot
+from graphnn.nn.graph.projection import glorot, is_plain_map
 from graphnn.nn.graph.pyg_tools import OpenToTools
+from graphnn.ops import mapped_sums
 from graphnn.ops.aggregation import Aggr, aggregation, check_aggregation
 from graphnn.ops.checks import check_device, check_rows
 from graphnn.ops.nodes.sparse_features import Features, SparseFeatures, as_features
@@ -111,6 +112,19 @@ class GraphLayer(OpenToTools):
                 f"{type(self).__name__} needs [nodes, features] for sources and targets"
             )
         return graph, dense(src), dense(dst)
+
+    def can_join(
+        self, graph: Graph, x: Any, edge_weight: Any, maps: list[Any], bias: Tensor | None
+    ) -> bool:
+        """Whether `mapped_sums` may take the place of its sum, these linear maps and this bias."""
+        if not mapped_sums.suits_rows(x) or self.is_watched or not all(map(is_plain_map, maps)):
+            return False
+        has_one_bias = all(each.bias is None for each in maps[1:])
+        has_one_bias &= maps[0].bias is None or maps[0].bias is bias
+        fits = mapped_sums.suits_weights(x.shape[1], [each.weight for each in maps], bias)
+        return (
+            has_one_bias and fits and mapped_sums.suits_sums(graph, self.reduction, x, edge_weight)
+        )
 
     def read_edge_features(
         self, graph: Graph, edge_attr: Tensor | None, width: int | None

@@ -12,6 +12,7 @@ from graphnn.graph.sampling.subgraph import Subgraph
 from graphnn.nn.graph.base import GraphLayer, Nodes, dense, nodes_first, nodes_last
 from graphnn.nn.graph.projection import projection
 from graphnn.ops.adjacency import Adjacency, TinyAdjacency, adjacency
+from graphnn.ops.mapped_sums import SparseMatrix, mapped_sums
 from graphnn.ops.nodes.dropout import check_probability
 from graphnn.ops.nodes.projection import blend_projected
 from graphnn.ops.nodes.sparse_features import Features
@@ -74,10 +75,12 @@ class GCNConv(_Smoothing):
         self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:
         graph, x = self.read_one_set(x, edge_index)
+        loop_weight, bias = self.add_self_loops * (1 + self.improved), self.bias
+        if self.can_join(graph, x, edge_weight, [self.lin], bias):
+            sparse = SparseMatrix(*self.smoothing(graph, edge_weight, dense(x), loop_weight)[:4])
+            return mapped_sums(sparse, self.reduction, dense(x), bias, self.lin.weight)
         h = nodes_first(self.lin(x))
-        loop_weight = self.add_self_loops * (1 + self.improved)
         smooth = self.smoothing(graph, edge_weight, h, loop_weight)
-        bias = self.bias
         plus = bias if bias is None or h.dim() == 2 else bias.expand(h.shape[1:])
         return nodes_last(smooth(h, self.reduction, plus=plus))
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
-from graphnn.nn.fusing import fused
+from graphnn.nn.fusing import fused, opened
 from graphnn.nn.graph.base import (
     GraphLayer,
     Nodes,
@@ -18,8 +18,9 @@ from graphnn.nn.graph.base import (
     nodes_last,
 )
 from graphnn.nn.graph.projection import projection
+from graphnn.ops.mapped_sums import SparseMatrix, mapped_sums, suits_rows
 from graphnn.ops.nodes.projection import update_nodes
-from graphnn.ops.own_terms import gather_with_own, own_term
+from graphnn.ops.own_terms import gather_with_own, own_is_a_loop, own_term
 
 
 class _Isomorphism(GraphLayer):
@@ -55,10 +56,25 @@ class GINConv(_Isomorphism):
 
     def forward(self, x: Nodes, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
         graph, src, dst = self.read(x, edge_index, size)
+        if dst is src and (out := self._joined(graph, src)) is not None:
+            return out
         x_j = nodes_first(dense(src))
         x_i = x_j if dst is src else None if dst is None else nodes_first(dense(dst))
         out = gather_with_own(graph, self.reduction, x_j, x_i, self.eps, self.sender(graph))
         return update_nodes(self._network, nodes_last(out))
+
+    def _joined(self, graph: Graph, x: Any) -> Tensor | None:
+        """The result, if the sum can be joined to a linear map that `nn` begins with."""
+        if not (suits_rows(x) and own_is_a_loop(graph, self.reduction, self.eps)):
+            return None
+        parts: list[Any] = [*opened([self.nn])]
+        first, *rest = parts or [None]
+        bias = getattr(first, "bias", None)
+        if not self.can_join(graph, x, None, [first], bias):
+            return None
+        looped = SparseMatrix(graph.with_self_loops(keep_existing=True))
+        out = mapped_sums(looped, self.reduction, x, bias, first.weight)
+        return update_nodes(lambda h: fused(h, *rest), out)
 
 
 class GINEConv(_Isomorphism):

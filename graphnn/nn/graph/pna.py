@@ -12,7 +12,7 @@ from graphnn.graph import Graph
 from graphnn.nn.classic.activations import activation
 from graphnn.nn.fusing import fused
 from graphnn.nn.graph.base import GraphLayer
-from graphnn.nn.graph.projection import LazyLinear, linear
+from graphnn.nn.graph.projection import LazyLinear, is_plain_map, linear
 from graphnn.ops.aggregation import aggregation
 from graphnn.ops.nodes.projection import project
 from graphnn.ops.reductions import Reduction
@@ -100,8 +100,7 @@ class PNAConv(GraphLayer):
 
     def begins_with_linear(self, post: Any) -> bool:
         """Whether its first layer may be passed by, and only its weights used."""
-        is_stock = type(post) is Sequential and type(post[0]) is Linear
-        return is_stock and is_unhooked(post) and is_unhooked(post[0])
+        return type(post) is Sequential and is_unhooked(post) and is_plain_map(post[0])
 
     def _posted(self, post: Any, x_i: Tensor, found: Tensor, factors: Tensor) -> Tensor:
         """post([x_i, s * found for each s]), for found [N, A] and factors [N, scalers, 1]"""

@@ -7,8 +7,10 @@ from torch import Tensor
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import Parameter, UninitializedParameter
 
+from graphnn.nn.classic.linear import Linear
 from graphnn.ops.nodes.projection import check_projection, project
 from graphnn.ops.nodes.sparse_features import Features
+from graphnn.runtime.hooks import is_unhooked
 
 
 def glorot(weight: Tensor | None) -> None:
@@ -47,6 +49,15 @@ class Projection(torch.nn.Module):
     def extra_repr(self) -> str:
         shape = (-1, -1) if isinstance(self.weight, UninitializedParameter) else self.weight.shape
         return f"{shape[1]}, {shape[0]}, bias={self.bias is not None}"
+
+
+def is_plain_map(module: Any) -> bool:
+    """Whether it only applies its own `weight` and `bias`, so that a kernel may do so instead."""
+    is_linear = getattr(type(module), "forward", None) in _LINEAR_FORWARDS
+    return is_linear and is_unhooked(module) and "parametrizations" not in module._modules
+
+
+_LINEAR_FORWARDS = (Projection.forward, Linear.forward, torch.nn.Linear.forward)
 
 
 class LazyProjection(LazyModuleMixin, Projection):

@@ -73,12 +73,17 @@ class OpenToTools(Module):
     def has_message_hooks(self) -> bool:
         return bool(self._message_forward_hooks)
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether it has an edge mask or a message hook."""
+        return bool(self._explain or self._message_forward_hooks)
+
     def sender(self, graph: Graph, renews_loops: bool = False, **inputs: Tensor) -> Send:
         """`propagate`, with any mask and hooks.
 
         It is for the edges of `graph`; or if the layer `renews_loops`, of its `with_self_loops()`.
         """
-        if not (self._explain or self._message_forward_hooks):
+        if not self.is_watched:
             return propagate
         mask = factors(graph, self._mask(), renews_loops) if self._explain else None
         hooks = (self._message_forward_hooks or {}).values()

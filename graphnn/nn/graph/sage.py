@@ -20,6 +20,7 @@ from graphnn.nn.graph.projection import Projection, projection
 from graphnn.ops import SparseFeatures, messages
 from graphnn.ops.adjacency import edge_weights
 from graphnn.ops.aggregation import Aggr
+from graphnn.ops.mapped_sums import SparseMatrix, mapped_sums
 from graphnn.ops.nodes.sparse_features import Features
 
 
@@ -29,13 +30,20 @@ class _NeighboursAndSelf(GraphLayer):
     def mapped_neighbours(
         self,
         graph: Graph,
-        src: Features,
+        src: Any,
+        dst: Features | None,
         weight: Tensor | None,
         lin: Projection,
-        own: Tensor | None,
+        lin_own: Projection | None,
     ) -> Tensor:
-        """own_i + lin(aggr over edges e = (j, i) of weight_e x_j)"""
+        """lin_own(dst_i) + lin(aggr over edges e = (j, i) of weight_e src_j)"""
         send, message = self.sender(graph), messages.copy if weight is None else messages.scaled
+        lin_own = None if dst is None else lin_own
+        maps = [lin] if lin_own is None else [lin, lin_own]
+        if (lin_own is None or dst is src) and self.can_join(graph, src, weight, maps, lin.bias):
+            sparse, matrices = SparseMatrix(graph, weight=weight), [each.weight for each in maps]
+            return mapped_sums(sparse, self.reduction, src, lin.bias, *matrices)
+        own = None if lin_own is None else lin_own(dst)
         # `lin` commutes with sums and means, so the narrower side of it can cross the edges.
         is_narrowed = isinstance(src, SparseFeatures) or (
             self.out_channels < src.shape[-1] and graph.num_src <= graph.num_dst
@@ -86,9 +94,7 @@ class SAGEConv(_NeighboursAndSelf):
         graph, src, dst = self.read(x, edge_index, size)
         if self.lin is not None:
             src = self.lin(src).relu()
-        lin_r = self.lin_r
-        own = None if lin_r is None or dst is None else lin_r(dst)
-        out = self.mapped_neighbours(graph, src, None, self.lin_l, own)
+        out = self.mapped_neighbours(graph, src, dst, None, self.lin_l, self.lin_r)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 
 
@@ -124,5 +130,4 @@ class GraphConv(_NeighboursAndSelf):
     ) -> Tensor:
         graph, src, dst = self.read(x, edge_index, size)
         weight = edge_weights(graph, edge_weight, src.dtype)
-        own = None if dst is None else self.lin_root(dst)
-        return self.mapped_neighbours(graph, src, weight, self.lin_rel, own)
+        return self.mapped_neighbours(graph, src, dst, weight, self.lin_rel, self.lin_root)

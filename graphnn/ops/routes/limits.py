@@ -27,6 +27,9 @@ FUSED_NUMBERS = 1 << 17  # in their input
 FUSED_WORK = 3 << 18  # that times the number of steps
 FRESH_BYTES = 32 << 20  # from this, glibc maps a tensor anew each time, and so a ReLU is ours
 
+# a sum over neighbours and its product on the CPU: below this, they are separate kernels
+JOINED_NUMBERS = 1 << 17  # in their input
+
 # dense grid, dense matrix: estimates in multiply-adds, for a graph that lacks some edges
 _IS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 

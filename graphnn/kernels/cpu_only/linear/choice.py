@@ -81,6 +81,11 @@ def beats_torch(rows: int, inner: int, width: int, dtype: torch.dtype, trains: b
     return written >= LARGE and rows >= MIN_ROWS and dtype in (torch.float32, torch.float64)
 
 
+def suits_joining(rows: int, width: int) -> bool:
+    """Whether our kernel is the one for a square matrix, when its launch costs nothing extra."""
+    return width >= LINE and _fastest(rows, width, width, torch.float32, 0) == NUMBA
+
+
 def _break_even(width: int) -> int:
     return ODD_WORK if width % 2 or width < LINE else EVEN_WORK
 

@@ -41,7 +41,7 @@ def linear(
     """x @ weight.T + bias + plus, where `dtype` is the answer of `type_if_faster`."""
     if plus is not None:
         shape = *x.shape[:-1], weight.shape[0]
-        if not (_are_readable(dtype, plus) and plus.shape == shape):
+        if not (are_readable(dtype, plus) and plus.shape == shape):
             return linear(x, weight, bias, None, dtype) + plus
     if x.ndim > 2:
         flat = None if plus is None else plus.flatten(0, -2)
@@ -60,7 +60,7 @@ def _is_readable(x: Any) -> bool:
     return has_memory(x) and x.is_cpu and not (x.is_nested or x.is_neg())
 
 
-def _are_readable(dtype: torch.dtype, *tensors: Tensor) -> bool:
+def are_readable(dtype: torch.dtype, *tensors: Tensor) -> bool:
     return all(_is_readable(each) and each.dtype == dtype for each in tensors)
 
 
@@ -78,7 +78,7 @@ class _Product(torch.autograd.Function):
         x, matrix = ctx.saved_tensors
         for_x, for_matrix, for_bias, for_plus = wanted_gradients(ctx)
         grad_matrix = grad_bias = None
-        if for_matrix and _is_final(grad, x):
+        if for_matrix and is_final(grad, x):
             grad_weight, grad_bias = products.correlate(grad, x, for_bias)
             grad_matrix = grad_weight.T
         elif for_matrix:
@@ -94,15 +94,15 @@ def _input_gradient(grad: Tensor, matrix: Tensor) -> Tensor:
     return grad @ matrix.T if dtype is None else linear(grad, matrix, None, None, dtype)
 
 
-def _is_final(*tensors: Tensor) -> bool:
+def is_final(*tensors: Tensor) -> bool:
     """Whether a kernel can read them, and nothing will differentiate or record what it makes."""
     is_watched = torch.is_grad_enabled() or not is_plain_eager()
-    return not is_watched and _are_readable(tensors[0].dtype, *tensors)
+    return not is_watched and are_readable(tensors[0].dtype, *tensors)
 
 
 def sum_rows(x: Tensor) -> Tensor:
     """x.sum(0), the gradient of a bias. torch is slow at it unless a row fills whole vectors."""
-    if not (_is_final(x) and x.numel() >= MIN_ELEMENTS and x.shape[0] >= choice.MIN_ROWS):
+    if not (is_final(x) and x.numel() >= MIN_ELEMENTS and x.shape[0] >= choice.MIN_ROWS):
         return x.sum(0)
     rows = x.reshape(x.shape[0], -1)
     is_ragged = rows.shape[1] > 1 and rows.shape[1] % 32

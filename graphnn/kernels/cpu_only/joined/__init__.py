@@ -1,0 +1,1 @@
+"""A sum over neighbours and the product that follows it, a few rows at a time."""

@@ -55,6 +55,7 @@ def floor(step: Step) -> tuple[float, float]:
         # The step must take its usual routes, but leave every product to torch, which counts it.
         patch("graphnn.runtime.modes._len_torch_dispatch_stack", lambda: 0),
         patch("graphnn.kernels.cpu_only.linear.choice.beats_torch", lambda *sizes: False),
+        patch("graphnn.kernels.cpu_only.linear.choice.suits_joining", lambda *sizes: False),
     ):
         step()
     rate, bandwidth = peaks()

@@ -1,5 +1,7 @@
 """Block sizes and small pieces that the Triton kernels share."""
 
+import csv
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -7,7 +9,6 @@ import triton
 import triton.language as tl
 
 MAX_COLUMNS = 128
-WARP_COLUMNS = 128  # 32 threads, each with a vector of four
 OPTIONS: dict[str, Any] = {"enable_fp_fusion": True}
 if not torch.version.hip:
     OPTIONS["maxnreg"] = 255  # left to choose, the assembler spills to fit more programs at once
@@ -22,15 +23,26 @@ class Tile(NamedTuple):
     warps: int
 
 
-def tile_for(columns: int, is_light: bool, is_join: bool) -> Tile:
-    """For `columns` numbers an edge.
+Key = tuple[str, int]
+"""The kind of a pass, and the numbers that it holds for an edge: a power of two.
 
-    A program has the fewest warps that hold a row. With more, Triton puts barriers in the loop.
-    """
-    rows, warps = WARP_COLUMNS // max(columns, 4), columns // WARP_COLUMNS
-    if is_join:  # few rows, of which some are long
-        return Tile(1, min(max(8 * rows, 2), 32), 1, 4)
-    return Tile(max(rows, 1), 1, 4 if is_light else 2, min(max(warps, 1), 8))
+A pass is "light" if it only folds one value, "join" if it merges the pieces of hubs, or "heavy".
+"""
+
+TABLE = Path(__file__).with_suffix(".csv")
+"""`python -m benchmarks.gpu_tiles` fills it in."""
+
+
+def read_table(path: Path) -> dict[Key, Tile]:
+    _, *rows = csv.reader(path.read_text().splitlines())
+    return {(kind, int(columns)): Tile(*map(int, tile)) for kind, columns, *tile in rows}
+
+
+TILES = read_table(TABLE)
+
+
+def key_for(kind: str, columns: int) -> Key:
+    return kind, min(max(columns, 4), 1024)
 
 
 def accumulator_type(dtype: torch.dtype) -> Any:
@@ -41,12 +53,12 @@ def accumulator_type(dtype: torch.dtype) -> Any:
 def read_segments(order, offsets, rows, slots, count, task, BLOCK_ROWS: tl.constexpr):
     """A task's segments, as [1, BLOCK_ROWS]: which exist, their positions, rows and slots."""
     places = task * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[None, :]
-    exists = places < count
     segments = tl.load(order + tl.minimum(places, count - 1))
+    row, slot = tl.load(rows + segments).to(tl.int64), tl.load(slots + segments).to(tl.int64)
+    exists = (places < count) & (row >= 0)
     start = tl.load(offsets + segments)
     stop = tl.where(exists, tl.load(offsets + segments + 1), start)
-    row, slot = tl.load(rows + segments).to(tl.int64), tl.load(slots + segments).to(tl.int64)
-    return exists, start, stop, row, slot
+    return exists, start, stop, tl.maximum(row, 0), slot
 
 
 @triton.jit

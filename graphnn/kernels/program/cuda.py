@@ -245,18 +245,24 @@ class Launcher:
         folds = (*step.variables, *step.grand_totals)
         self.is_possible = all(looped.isdisjoint(each.current.shape) for each in folds)
         self._kernel = partial(_kernel, step, looped)
-        self.columns = max(math.prod(blocks[axis] for axis in shape) for shape in step.shapes())
+        columns = max(math.prod(blocks[axis] for axis in shape) for shape in step.shapes())
         self._tiles = math.prod(triton.cdiv(sizes[axis], blocks[axis]) for axis in step.outer)
         # Triton needs to know that a size is a multiple of a vector to load whole vectors.
         units = [math.gcd(size, 8) for size in sizes]
         self._sizes = [size // unit for size, unit in zip(sizes, units, strict=True)]
         self._constants = (*units, *blocks, cuda_tiles.accumulator_type(dtype))
-        self._is_light = (
+        is_light = (
             len(step.variables) == 1 and len(sizes) == len(step.outer) and len(step.sides) < 5
         )
+        self._keys = [
+            cuda_tiles.key_for(kind, columns) for kind in ("light" if is_light else "heavy", "join")
+        ]
+
+    def key(self, segments: Segments) -> cuda_tiles.Key:
+        return self._keys[segments.joins_pieces]
 
     def tile(self, segments: Segments) -> cuda_tiles.Tile:
-        return cuda_tiles.tile_for(self.columns, self._is_light, segments.joins_pieces)
+        return cuda_tiles.TILES[self.key(segments)]
 
     def num_tasks(self, segments: Segments) -> int:
         return -(-segments.count // self.tile(segments).rows)

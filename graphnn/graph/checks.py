@@ -91,12 +91,21 @@ def as_count(count: Any, what: str) -> int:
 
 def checked_copy(edges: Tensor, num_src: int, num_dst: int) -> Tensor:
     """`edges` in contiguous int32 memory of their own, unless one of them leaves the graph."""
-    if type(edges) is not Tensor:  # PyG's EdgeIndex has no memory of its own
-        edges = torch.empty(edges.shape, dtype=edges.dtype, device=edges.device).copy_(edges)
     if (ids := _small_ids_below(edges, min(num_src, num_dst))) is not None:
         return torch.from_numpy(ids.astype(numpy.int32, order="C"))
     check_ids(edges, num_src, num_dst)
+    return own_copy(edges)
+
+
+def own_copy(edges: Tensor) -> Tensor:
     return empty(edges.shape, torch.int32, edges.device).copy_(edges)
+
+
+def as_plain(edges: Tensor) -> Tensor:
+    """PyG's EdgeIndex has no memory of its own."""
+    if type(edges) is Tensor:
+        return edges
+    return torch.empty(edges.shape, dtype=edges.dtype, device=edges.device).copy_(edges)
 
 
 def _small_ids_below(ids: Tensor, count: int) -> numpy.ndarray | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy
 import torch
@@ -42,7 +42,7 @@ class Segments:
 
     tasks: Tensor  # [T + 1], the segments that a CPU thread takes at a time
     offsets: Tensor  # [S + 1]
-    row: Tensor  # [S]
+    row: Tensor  # [S]; on a GPU, -1 for a spare segment
     slot: Tensor  # [S], -1 for a whole row
     neighbour: Tensor  # [E]
     edge: Tensor  # [E]
@@ -143,29 +143,44 @@ def sort_with_torch(edges: Tensor, by: int, num_rows: int) -> Csr:
     return Csr(offsets, edges[1 - by][edge], edge.int())
 
 
-def split_hubs(csr: Csr) -> Segments:
-    """Cut every row into segments of bounded length."""
+def split_hubs(csr: Csr, most_cuts: int | None = None) -> Segments:
+    """Cut every row into segments of bounded length.
+
+    A GPU is asked for no size. It gets room for `most_cuts`, and what is spare has a row of -1.
+    """
     limit, count = SEGMENT_EDGES[csr.offsets.device.type], csr.offsets.shape[0] - 1
-    if csr.offsets.is_cpu and csr.edge.shape[0] <= limit and count * ROW_COST <= TASK_COST:
+    num_edges, is_cpu = csr.edge.shape[0], csr.offsets.is_cpu
+    if is_cpu and num_edges <= limit and count * ROW_COST <= TASK_COST:
         tasks, rows, slots = _one_task(count)
         return Segments(tasks, csr.offsets, rows, slots, csr.neighbour, csr.edge, 0, None)
-    rows = _ids(count, csr.offsets)
-    ends: Any = csr.offsets.numpy() if rows.is_cpu else csr.offsets
-    if csr.edge.shape[0] <= limit or (ends[1:] - ends[:-1]).max() <= limit:
-        return _whole_rows(csr, rows)
+    is_short = num_edges <= limit or most_cuts == 0
+    if is_short or (is_cpu and numpy.diff(csr.offsets.numpy()).max() <= limit):
+        return _whole_rows(csr, _ids(count, csr.offsets))
     cuts = (csr.offsets.diff() - 1).clamp_(min=0) // limit
-    (hubs,) = cuts.nonzero(as_tuple=True)
-    hub_offsets = pad((cuts[hubs] + 1).cumsum(0, dtype=torch.int32), (1, 0))
-    slots = _ids(int(hub_offsets[-1]), rows)
-    total = count - len(hubs) + len(slots)
-    row = rows.repeat_interleave(cuts + 1, output_size=total)
-    first = rows + cuts.cumsum(0, dtype=torch.int32) - cuts
-    starts = csr.offsets[row] + (_ids(total, row) - first[row]) * limit
-    offsets = torch.cat([starts, csr.offsets[-1:]])
-    is_piece = cuts[row] > 0
+    if is_cpu:
+        return _cut_rows(csr, limit, cuts, int(cuts.sum()), int(cuts.count_nonzero()))
+    most_cuts = most_cuts or num_edges // limit
+    return _cut_rows(csr, limit, cuts, most_cuts, min(most_cuts, count))
+
+
+def _cut_rows(csr: Csr, limit: int, cuts: Tensor, most_cuts: int, most_hubs: int) -> Segments:
+    """Row `r` becomes `cuts[r] + 1` segments."""
+    count, total = len(cuts), len(cuts) + most_cuts
+    spare = most_cuts - cuts.sum(0, keepdim=True, dtype=torch.int32)
+    pieces = torch.cat([cuts + 1, spare])
+    row = torch.repeat_interleave(pieces, output_size=total)
+    exists = row < count
+    piece = _ids(total, row) - (pieces.cumsum(0, dtype=torch.int32) - pieces)[row]
+    offsets = torch.cat([csr.offsets[row] + piece * exists * limit, csr.offsets[-1:]])
+    is_piece = exists & (pieces[row] > 1)
     slot = torch.where(is_piece, is_piece.cumsum(0, dtype=torch.int32) - 1, -1)
+
+    hubs = cuts.nonzero_static(size=most_hubs, fill_value=-1).squeeze(1)
+    hub_offsets = pad((pieces[hubs] * (hubs >= 0)).cumsum(0, dtype=torch.int32), (1, 0))
+    slots = _ids(most_hubs + most_cuts, row)
     join = replace(_whole_rows(Csr(hub_offsets, slots, slots), hubs.int()), joins_pieces=True)
-    return Segments(_tasks(offsets), offsets, row, slot, csr.neighbour, csr.edge, len(slots), join)
+    arrays = offsets, torch.where(exists, row, -1), slot, csr.neighbour, csr.edge
+    return Segments(_tasks(offsets), *arrays, len(slots), join)
 
 
 def in_bands(csr: Csr) -> Segments | None:

@@ -13,15 +13,19 @@ from graphnn.graph.checks import (
     TINY,
     as_count,
     as_edge_tensor,
+    as_plain,
     as_relations,
     checked_copy,
+    own_copy,
     without_transforms,
 )
+from graphnn.graph.counts import UNKNOWN, Counts, counted, positions
 from graphnn.graph.csr import Csr, Segments, in_bands, sort_by_row, split_hubs
 from graphnn.graph.forms import KeepsForms
 from graphnn.runtime import html
 from graphnn.runtime.modes import is_plain_eager, is_tracing, outside_modes
 from graphnn.runtime.pickling import kept_for_child
+from graphnn.runtime.transfers import GPUS, sent
 
 if TYPE_CHECKING:
     import networkx
@@ -51,6 +55,8 @@ class Graph(KeepsForms):
 
     grids: "tuple[Grid, Grid] | None" = None
     """The grids of the sources and of the targets, if they are sites."""
+    counts: Counts = UNKNOWN
+    _origin: "Graph | None" = None  # the same on the host, kept where sizes may be asked for
     _relations: Tensor | None = None
     _is_tiny = False
 
@@ -77,7 +83,12 @@ class Graph(KeepsForms):
             num_src, num_dst = as_count(num_src, "nodes"), as_count(num_dst, "nodes")
             as_count(edges.shape[1], "edges")
             with outside_modes():
-                edges = checked_copy(without_transforms(edges), num_src, num_dst)
+                edges = as_plain(without_transforms(edges))
+                if edges.is_cpu or edges.device.type not in GPUS:
+                    edges = checked_copy(edges, num_src, num_dst)
+                else:
+                    self.counts = counted(edges, num_src, num_dst, edges.device)
+                    edges = own_copy(edges)
         if relations is not None:
             self._relations = as_relations(relations, edges)
         self._adopt(edges, num_src, num_dst, isinstance(num_nodes, tuple | list), shared_ids)
@@ -172,14 +183,22 @@ class Graph(KeepsForms):
         return views.Loopless(self) if self._shared_ids else self
 
     def to(self, device: torch.device | str) -> "Graph":
-        """This graph on `device`."""
-        edges = self.endpoints().to(device)
-        return self if edges.device == self.device else self._with_edges(edges, self.relation_ids())
+        """This graph on `device`, with any sorting that has been done. No GPU is waited for."""
+        if is_tracing() or self.is_traced():
+            edges = self.endpoints().to(device)
+            return self if edges.device == self.device else self._with_edges(edges, self._relations)
+        with outside_modes():
+            edges = sent(self.endpoints(), device)
+            return self if edges.device == self.device else self._moved(edges)
 
     def membership(self) -> "Graph":
         """An edge from each target node to the graph that it belongs to."""
-        nodes = torch.arange(self._num_dst, device=self.device)
-        return Graph(torch.stack([nodes, torch.zeros_like(nodes)]), (self._num_dst, 1))
+
+        def build() -> Graph:
+            nodes = torch.arange(self._num_dst, device=self.device)
+            return Graph(torch.stack([nodes, torch.zeros_like(nodes)]), (self._num_dst, 1))
+
+        return self.derive("membership", build)
 
     @staticmethod
     def from_networkx(graph: "networkx.Graph") -> "Graph":
@@ -240,6 +259,22 @@ class Graph(KeepsForms):
     def _with_edges(self, edges: Tensor, relations: Tensor | None) -> "Graph":
         return Graph(edges, *self._arguments(), relations)
 
+    def _moved(self, edges: Tensor) -> "Graph":
+        """With `edges`, which are its own on another device, and so need no check."""
+        return self._moved_as(Graph, edges)
+
+    def _moved_as[G: Graph](self, kind: type[G], edges: Tensor) -> G:
+        sizes, device = (self._num_src, self._num_dst), edges.device
+        moved = kind.trusting(edges, *sizes, self._is_bipartite, self._shared_ids)
+        moved._forms = _sorted_forms(self._forms or {}, device)
+        is_from_host = self.device.type == "cpu" and device.type in GPUS
+        if device.type in GPUS:
+            moved.counts = counted(self._edges, *sizes, device) if is_from_host else self.counts
+        if self._relations is not None:
+            moved._relations = sent(self._relations, device)
+            moved._origin = self if is_from_host else None
+        return moved
+
     # What follows is for graphnn's operators. Kernels trust these tensors: never write to them.
 
     @classmethod
@@ -269,7 +304,19 @@ class Graph(KeepsForms):
 
     def segments(self) -> Segments:
         """The edges grouped by target and cut into even pieces of work."""
-        return self.derive("segments", lambda: split_hubs(self.csr()))
+        return self.derive("segments", lambda: split_hubs(self.csr(), self.most_cuts(1)))
+
+    def most_cuts(self, by: int, new_loops: int = 0) -> int | None:
+        """Of the hubs at the end `by`, once each node has gained `new_loops`; if it is known."""
+        return self.counts.cuts[by] if new_loops <= 1 else None
+
+    def num_loops(self) -> int | None:
+        """If it is known without looking."""
+        return self.counts.loops
+
+    def origin(self) -> "Graph":
+        """The same edges and relations on the host, if they are still there; or else this graph."""
+        return self._origin or self
 
     def bands(self) -> Segments | None:
         """The edges grouped by target, for a kernel that needs a few whole rows at a time."""
@@ -283,7 +330,7 @@ class Graph(KeepsForms):
         """The edges alone, in a graph that refers to no other, so that another may keep it."""
         sizes = self._num_src, self._num_dst
         graph = Graph.trusting(self.endpoints(), *sizes, self._is_bipartite, self._shared_ids)
-        graph._is_tiny = self._is_tiny
+        graph._is_tiny, graph.counts = self._is_tiny, self.counts
         return graph
 
     def lookup(self) -> Tensor | None:
@@ -296,10 +343,11 @@ class Graph(KeepsForms):
         def build() -> tuple[Tensor, Tensor]:
             sources, targets = self.endpoints()
             is_loop = sources == targets
-            found = is_loop.nonzero().squeeze(1)
+            count = None if is_tracing() else self.num_loops()
+            found = positions(is_loop, count)
             last = found.new_full((min(self._num_src, self._num_dst),), -1)
             last = last.scatter_reduce(0, targets[found].long(), found, "amax")
-            return (~is_loop).nonzero().squeeze(1), last
+            return positions(~is_loop, None if count is None else len(is_loop) - count), last
 
         return self.derive("loops", build)
 
@@ -324,6 +372,17 @@ class Graph(KeepsForms):
 
     def _sort(self, by: int) -> Csr:
         return sort_by_row(self.endpoints(), by, self._num_dst if by else self._num_src)
+
+
+def _sorted_forms(forms: dict[Hashable, Any], device: torch.device) -> dict[Hashable, Any]:
+    """The `csr` of a graph and of each of its views, on `device`."""
+    found: dict[Hashable, Any] = {}
+    for name, form in [*forms.items()]:
+        if name == "csr":
+            found[name] = Csr(*(sent(ids, device) for ids in form))
+        elif name in views.STEPS:
+            found[name] = _sorted_forms(form, device)
+    return found
 
 
 torch.serialization.add_safe_globals([Graph])

@@ -11,6 +11,7 @@ from graphnn.graph.graph import OWNERS, Graph
 from graphnn.graph.snapshots import Snapshot, is_same, snapshot
 from graphnn.graph.views import STEPS
 from graphnn.runtime.modes import is_tracing, outside_modes
+from graphnn.runtime.transfers import GPUS
 
 _Graphs = dict[tuple[Any, bool], Graph]
 """By the number of nodes, and whether the ids are shared."""
@@ -37,6 +38,16 @@ def as_graph(
             graphs.clear()
         graph = graphs[sizes] = Graph(edges, num_nodes, shared_ids)
     return graph
+
+
+def raw_edges(graph: Graph) -> Tensor:
+    """`graph.edge_index`, which a layer on a GPU will then take without checking it again."""
+    edges = graph.edge_index
+    if edges.device.type in GPUS and not (graph.is_bipartite or is_tracing()):
+        _graphs_of(edges).setdefault(
+            (graph.num_dst, False), graph.derive("plain", graph.standalone)
+        )
+    return edges
 
 
 def _graphs_of(edges: Tensor) -> _Graphs:

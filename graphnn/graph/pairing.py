@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from graphnn.graph.graph import Graph
-from graphnn.runtime.modes import require
+from graphnn.runtime.modes import is_tracing
+from graphnn.runtime.transfers import require
 
 _CHUNK_EDGES = 1 << 22
 _ODD_MULTIPLIER = -0x61C8864680B583EB
@@ -82,10 +83,16 @@ def opposites(graph: Graph) -> Graph:
     """A graph on the edges, from each one's opposite to itself."""
 
     def build() -> Graph:
+        if not is_tracing() and graph.origin() is not graph:
+            return opposites(graph.origin()).to(graph.device)
         sources, targets = graph.edge_index
         forward, order = (sources << 32 | targets).sort(stable=True)
         backward, partners = (targets << 32 | sources).sort(stable=True)
-        require(forward == backward, "every edge needs an opposite; see GraphData.to_undirected")
+        are_paired = (forward == backward).all()
+        require(
+            are_paired if is_tracing() else are_paired.cpu(),  # a GPU is waited for below anyway
+            "every edge needs an opposite; see GraphData.to_undirected",
+        )
         return Graph(torch.stack([partners, order]), order.shape[0])
 
     return graph.derive("opposites", build)

@@ -10,8 +10,9 @@ from torch import Tensor
 from graphnn.graph.checks import TINY, as_count, check_relations
 from graphnn.graph.csr import sort_by_row
 from graphnn.graph.graph import Graph
-from graphnn.graph.pairs import Pairs, find_pairs
+from graphnn.graph.pairs import Pairs, count_pairs, find_pairs
 from graphnn.graph.snapshots import Snapshot, is_same, snapshot
+from graphnn.graph.views import Reversed
 from graphnn.runtime.modes import is_tracing, outside_modes
 
 GROUP_ROWS = 192  # enough to pay for reading a matrix, and few enough to stay in cache
@@ -55,7 +56,27 @@ def group_by_relation(graph: Graph, relations: Tensor, count: int, batch: int) -
 
 
 def pair_by_relation(graph: Graph, relations: Tensor, count: int) -> Pairs:
-    return _derive(graph, relations, ("pairs", count), lambda: find_pairs(graph, relations, count))
+    def build() -> Pairs:
+        is_reversed = isinstance(graph, Reversed)
+        totals = _count_pairs(graph.reversed() if is_reversed else graph, relations, count)
+        pairs = find_pairs(graph, relations, count, totals[0 if is_reversed else 1])
+        onward: Any = pairs.to_targets  # each of its edges is a pair, whichever way it goes
+        _derive(onward, onward.relation_ids(), ("count", count), lambda: (pairs.total,) * 2)
+        return pairs
+
+    return _derive(graph, relations, ("pairs", count), build)
+
+
+def _count_pairs(graph: Graph, relations: Tensor, count: int) -> tuple[int, int]:
+    """Once for both directions, and on the host if it has the ids."""
+
+    def build() -> tuple[int, int]:
+        if relations is not graph.relation_ids():
+            return count_pairs(graph.endpoints(), relations, count)
+        origin: Any = graph.origin()
+        return count_pairs(origin.endpoints(), origin.relation_ids(), count)
+
+    return _derive(graph, relations, ("count", count), build)
 
 
 def _count_groups(graph: Graph, count: int, tile_bits: int) -> tuple[int, int]:

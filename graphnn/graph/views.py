@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from graphnn.graph.checks import TINY
+from graphnn.graph.counts import positions
 from graphnn.graph.csr import Csr, Segments, sort_by_row
 from graphnn.graph.graph import Graph, Key
 from graphnn.runtime.modes import is_tracing
@@ -37,6 +38,14 @@ class View(Graph):
     def key(self) -> Key:
         edges, num_src, num_dst, shared_ids, steps = self._parent.key()
         return edges, num_src, num_dst, shared_ids, steps + self.step
+
+    def to(self, device: torch.device | str) -> Graph:
+        parent = self._parent.to(device)
+        return self if parent is self._parent else type(self)(parent)
+
+    def origin(self) -> Graph:
+        parent = self._parent.origin()
+        return self if parent is self._parent else type(self)(parent)
 
     def num_given_edges(self) -> int:
         return self._parent.num_given_edges()
@@ -77,6 +86,12 @@ class Reversed(View):
     def relation_ids(self) -> Tensor | None:
         return self._parent.relation_ids()
 
+    def most_cuts(self, by: int, new_loops: int = 0) -> int | None:
+        return self._parent.most_cuts(1 - by, new_loops)
+
+    def num_loops(self) -> int | None:
+        return self._parent.num_loops()
+
     def lookup(self) -> Tensor | None:
         return self._parent.targets() if isinstance(self._parent, Incidence) else None
 
@@ -104,6 +119,12 @@ class Loopless(View):
             return None
         return self.derive("relation_ids", lambda: ids[self._parent.loops()[0]])
 
+    def most_cuts(self, by: int, new_loops: int = 0) -> int | None:
+        return self._parent.most_cuts(by, new_loops)
+
+    def num_loops(self) -> int:
+        return 0
+
     def key(self) -> Key:
         # How many edges remain depends on the ids. Once a trace has asked, its operators must
         # all refer to that one answer.
@@ -115,15 +136,25 @@ class Loopless(View):
         edges = self._parent.endpoints()
         if self.is_tiny():
             return torch.from_numpy(_without_loops(edges.numpy()))
-        is_kept = edges[0] != edges[1]
-        if not is_tracing() and is_kept.all():
+        loops = None if is_tracing() else self._parent.num_loops()
+        if loops == 0:
             return edges
-        kept = is_kept.nonzero().squeeze(1)
+        is_kept = edges[0] != edges[1]
+        if loops is None and not is_tracing() and is_kept.all():
+            return edges
+        kept = positions(is_kept, None if loops is None else len(is_kept) - loops)
         return torch.stack([edges[0].index_select(0, kept), edges[1].index_select(0, kept)])
 
 
 class SelfLooped(View):
     step = "l"
+
+    def most_cuts(self, by: int, new_loops: int = 0) -> int | None:
+        return self._parent.most_cuts(by, new_loops + 1)
+
+    def num_loops(self) -> int | None:
+        before = self._parent.num_loops()
+        return None if before is None else before + min(self._num_src, self._num_dst)
 
     def _sort(self, by: int) -> Csr:
         if self.is_tiny() or self.device.type != "cpu":

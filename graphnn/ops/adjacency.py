@@ -15,7 +15,7 @@ from graphnn.ops.nodes.dropout import dropout
 from graphnn.ops.reductions import Reduce
 from graphnn.ops.routes.backend import chosen
 from graphnn.runtime.memory import WIDE, accumulator
-from graphnn.runtime.modes import require
+from graphnn.runtime.transfers import require, sent
 
 
 class Adjacency(NamedTuple):
@@ -113,13 +113,13 @@ def _sampled(block: Block, weight: Tensor | None, like: Tensor, loop_weight: flo
             "a block lacks the weighted degrees; normalise the whole graph's weights, and build "
             "the layer with normalize=False"
         )
-    others, loops = block.degrees.to(block.device, accumulator(like.dtype))
-    sources, targets = block.endpoints()
+    others, loops = sent(block.degrees, block.device).to(accumulator(like.dtype))
+    targets = block.endpoints()[1]
     weight = ((others + loops)[: block.num_dst] / block.in_degree()).index_select(0, targets)
     graph: Graph = block
     if loop_weight:
         loops = torch.where(loops > 0, 1.0, loop_weight).to(loops)
-        weight = torch.cat([weight[sources != targets], loops[: block.num_dst]])
+        weight = torch.cat([weight.index_select(0, block.loops()[0]), loops[: block.num_dst]])
         graph = block.with_self_loops()
     scale = (others + loops).rsqrt().nan_to_num(posinf=0.0)
     return Adjacency(graph, scale, scale[: block.num_dst], weight)

@@ -115,11 +115,3 @@ def uncompiled[F: Callable[..., Any]](function: F) -> F:
         return function(*arguments, **options)
 
     return call  # type: ignore[return-value]
-
-
-def require(condition: Tensor, message: str) -> None:
-    """Raise unless `condition` holds everywhere, in any mode."""
-    if is_tracing():
-        torch._assert_async(condition.all(), message)
-    elif not torch.func.debug_unwrap(condition).all():
-        raise ValueError(message)

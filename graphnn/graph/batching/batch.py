@@ -51,6 +51,13 @@ class Batch(Graph):
     def _with_edges(self, edges: Tensor, relations: Tensor | None) -> Graph:
         return Batch(super()._with_edges(edges, relations), self._membership.in_degree())
 
+    def _moved(self, edges: Tensor) -> Graph:
+        moved = self._moved_as(Batch, edges)
+        moved._membership = self._membership.to(edges.device)
+        if self.device.type == "cpu":  # where what depends on the ids can be found with no wait
+            moved._origin, moved._membership._origin = self, self._membership
+        return moved
+
 
 def as_batch(graph: Any, num_nodes: int, index: Tensor | None, count: int | None) -> Graph:
     """A `Batch` as it is; other edges with PyG's `batch` vector, if any, and number of graphs."""

@@ -79,7 +79,15 @@ class Block(Graph):
     def to(self, device: torch.device | str) -> "Block":
         """The edges on `device`. The ids stay where the whole graph's features are."""
         moved = super().to(device)
-        return self if moved is self else Block(moved, self.nodes, self.edge_ids, self.degrees)
+        if isinstance(moved, Block):
+            return moved
+        return Block(moved, self.nodes, self.edge_ids, self.degrees)  # within a trace
+
+    def _moved(self, edges: Tensor) -> "Block":
+        moved = self._moved_as(Block, edges)
+        moved.nodes = self.nodes
+        moved._find_edge_ids, moved._find_degrees = self._find_edge_ids, self._find_degrees
+        return moved
 
     def __repr__(self) -> str:
         return super().__repr__().replace("Graph", "Block")

@@ -23,6 +23,7 @@ class Subgraph(Graph):
             raise ValueError(f"{block} has sources that are not targets")
         self._adopt(block.endpoints(), block.num_src, block.num_dst, False, True)
         self.block, self.hops, self._relations = block, hops, block.relation_ids()
+        self.counts, self._origin = block.counts, block._origin
 
     @staticmethod
     def of(blocks: Sequence[Block]) -> "Subgraph":

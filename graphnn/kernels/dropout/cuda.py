@@ -21,12 +21,16 @@ def random_bits(positions, seed):
     return _random_bits(positions.to(tl.uint32), keys[0], keys[1]).to(tl.int32)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["size", "least"])
 def _drop(x, out, size, seed, least, gain: tl.float64, ACC: tl.constexpr, BLOCK: tl.constexpr):
-    positions = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    inside = positions < size
+    first = tl.program_id(0).to(tl.int64) * BLOCK
+    positions = first + tl.arange(0, BLOCK)
     factor = tl.where(random_bits(positions, seed) >= least, tl.full((), gain, ACC), 0.0)
-    tl.store(out + positions, tl.load(x + positions, inside).to(ACC) * factor, inside)
+    if first + BLOCK <= size:  # without a mask, it loads whole vectors
+        tl.store(out + positions, tl.load(x + positions).to(ACC) * factor)
+    else:
+        inside = positions < size
+        tl.store(out + positions, tl.load(x + positions, inside).to(ACC) * factor, inside)
 
 
 def drop(x: Tensor, seed: Tensor, p: float, out: Tensor) -> None:

@@ -25,7 +25,6 @@ BLOCK_ROWS, BLOCK_INNER, BLOCK_WIDTH = 64, 32, 64
 OUTER_ROWS, OUTER_INNER = 32, 64
 OUTER_PROGRAMS = 1024  # enough to fill a device; each leaves a partial sum
 LAUNCH = {"num_warps": 4, "num_stages": 1, **OPTIONS}
-FULL_PRECISION = "ieee"
 
 
 @triton.jit
@@ -52,7 +51,7 @@ def _read_block(x, rows, real, part, columns, PARTS: tl.constexpr, WIDTH: tl.con
     return tl.load(cells, real[:, None] & (columns < WIDTH)[None, :], other=0.0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["sources", "batch"])
 def _product(
     spans, sources, batch, x, weight, out,
     PARTS: tl.constexpr, INNER: tl.constexpr, WIDTH: tl.constexpr, DIAGONAL: tl.constexpr,
@@ -74,14 +73,14 @@ def _product(
         total = tl.zeros((BLOCK_ROWS, BLOCK_WIDTH), ACC)
         for top in range(0, INNER, BLOCK_INNER):
             inner = top + tl.arange(0, BLOCK_INNER)
-            a = _read_block(x, read, real, part, inner, PARTS, INNER).to(ACC)
-            b = _read_block(matrix, inner, inner < INNER, 0, columns, 1, WIDTH).to(ACC)
+            a = _read_block(x, read, real, part, inner, PARTS, INNER)
+            b = _read_block(matrix, inner, inner < INNER, 0, columns, 1, WIDTH).to(a.dtype)
             total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=ACC)
     cells = out + (rows[:, None] * PARTS + part) * WIDTH + columns[None, :]
     tl.store(cells, total, real[:, None] & inside[None, :])
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["sources", "targets", "batch"])
 def _outer(
     spans, sources, targets, batch, x, y, partials,
     PARTS: tl.constexpr, INNER: tl.constexpr, WIDTH: tl.constexpr, DIAGONAL: tl.constexpr,
@@ -100,13 +99,15 @@ def _outer(
         rows = first + tl.arange(0, BLOCK_ROWS)
         real = rows < stop
         at_x, at_y = _rows_of(sources, rows, real, batch), _rows_of(targets, rows, real, batch)
-        b = _read_block(y, at_y, real, part, columns, PARTS, WIDTH).to(ACC)
+        b = _read_block(y, at_y, real, part, columns, PARTS, WIDTH)
         if DIAGONAL:
             a = _read_block(x, at_x, real, 0, columns, 1, WIDTH).to(ACC)
-            total += tl.sum(a * b, 0)[None, :]
+            total += tl.sum(a * b.to(ACC), 0)[None, :]
         else:
-            a = _read_block(x, at_x, real, part, inner, PARTS, INNER).to(ACC)
-            total = tl.dot(tl.trans(a), b, total, input_precision=PRECISION, out_dtype=ACC)
+            a = _read_block(x, at_x, real, part, inner, PARTS, INNER)
+            total = tl.dot(
+                tl.trans(a), b.to(a.dtype), total, input_precision=PRECISION, out_dtype=ACC
+            )
         first += BLOCK_ROWS
     cells = partials + (matrix * INNER + inner[:, None]) * WIDTH + columns[None, :]
     tl.store(cells, total, (inner < INNER)[:, None] & (columns < WIDTH)[None, :])
@@ -153,11 +154,11 @@ def _block(size: int, most: int) -> int:
 
 
 def _precision(dtype: torch.dtype) -> str:
-    """TF32 holds every number of a half type. For float32, torch's setting decides."""
+    """For operands in float32. torch's setting decides, unless they are sums of float16."""
     if dtype == torch.float64 or torch.version.hip:
         return "ieee"
     is_rounded = dtype not in WIDE or torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return "tf32" if is_rounded else FULL_PRECISION
+    return "tf32" if is_rounded else "ieee"
 
 
 def product(
@@ -189,7 +190,7 @@ def outer(
     sizes = _sizes(shape, x.dtype, OUTER_ROWS, OUTER_INNER)
     per_block = sizes.down * sizes.across
     length = _block(pairs.total * batch * per_block // OUTER_PROGRAMS, 1 << 30)
-    to_relations, spans = pairs.blocks(batch, max(length, 4 * sizes.block_rows))
+    to_relations, spans = pairs.blocks(batch, max(length, 2 * sizes.block_rows))
     sources, rows = _sources(pairs, x, scale)
     targets = pairs.to_targets.endpoint_rows()[1]
     partials = x.new_empty((len(spans), *shape[1:]), dtype=accumulator(x.dtype))
@@ -203,7 +204,8 @@ def _sources(pairs: Pairs, x: Tensor, scale: Tensor | None) -> tuple[Tensor | No
     """Each pair's source and `x`; or else None and each pair's own row."""
     if pairs.source is not None and scale is None:
         return pairs.source, x
-    return None, _sum(pairs.from_sources, x, accumulator(x.dtype), scale)
+    dtype = torch.float32 if x.dtype == torch.float16 else x.dtype  # whose sums could overflow
+    return None, _sum(pairs.from_sources, x, dtype, scale)
 
 
 def _sum(

@@ -5,7 +5,7 @@ Each is traced once, and its kernel is generated from that trace.
 
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 from torch.nn.functional import leaky_relu
@@ -145,6 +145,24 @@ class AdditiveAttention:
 
 
 @dataclass(eq=False)
+class GATAttention:
+    """`AdditiveAttention`, with a_j = src_vector . x_j and b_i = dst_vector . y_i, and value x_j.
+
+    Shapes: src = x and dst = y are [E, H, C]; edge = c [E, H], optional; the vectors are [1, H, C].
+    """
+
+    src_vector: Tensor
+    dst_vector: Tensor
+    negative_slope: float = 0.2
+    hoists: ClassVar[bool] = False  # the dots are taken in the kernel, and not once per node
+
+    def __call__(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> tuple[Tensor, Tensor]:
+        key = dot(widened(src), self.src_vector, None)
+        query = dot(widened(dst), self.dst_vector, None)
+        return AdditiveAttention(self.negative_slope)((key, src), query, edge)
+
+
+@dataclass(eq=False)
 class GATv2Attention:
     """GATv2: score = vector . leaky_relu(x_j + y_i + z_e), with value x_j.
 
@@ -199,7 +217,8 @@ class MaskedAttention:
 
 _FUNCTIONS = (copy, copy_target, copy_edge, weighted, scaled, normalized, standardized, dot)
 RELATIONAL = (Relational, Filter)
-CLASSES = (AdditiveAttention, GATv2Attention, DotAttention, MaskedAttention, *RELATIONAL)
+_ATTENTION = (AdditiveAttention, GATAttention, GATv2Attention, DotAttention, MaskedAttention)
+CLASSES = (*_ATTENTION, *RELATIONAL)
 BUILT_IN: dict[str, Any] = {each.__name__: each for each in (*_FUNCTIONS, *CLASSES)}
 """Their results depend on nothing but their operands and their fields."""
 

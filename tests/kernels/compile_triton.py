@@ -1,6 +1,6 @@
 """Compiles every Triton launch that the operators make, for real GPUs, with none present.
 
-Run as a program, without TRITON_INTERPRET. Prints one JSON line for each compiled kernel.
+Run as a program, without TRITON_INTERPRET. Prints one JSON line for each new kernel.
 """
 
 import json
@@ -31,9 +31,15 @@ class StandInDriver:
         return GPUTarget("cuda", int(sys.argv[1]), 32)
 
 
+seen = set()
+
+
 def compile_instead_of_launching(kernel, grid):
     def launch(*arguments, **options):
         compiled = kernel.warmup(*arguments, grid=grid, **options)
+        if compiled.hash in seen:
+            return
+        seen.add(compiled.hash)
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
             file.write(compiled.asm["cubin"])
             file.flush()
@@ -47,7 +53,7 @@ def compile_instead_of_launching(kernel, grid):
             "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
             "registers": int(re.search(r"REG:(\d+)", usage)[1]),
             "has_atomics": bool(re.search(r"\b(atom|red)\.", ptx)),
-            "has_tensor_cores": "mma" in ptx,
+            "has_tensor_cores": bool(re.search(r"mma\S*\.bf16\.bf16", ptx)),
             "has_wide_loads": "ld.global.v4" in ptx,
         }
         print(json.dumps(facts))
@@ -60,13 +66,13 @@ def user_message(src, dst, edge):
     return torch.nn.functional.softplus(src - 0.5 * dst) * gate.tanh()
 
 
-def run_every_operator(dtype, heads, width, degree, has_options):
-    g = gnn.Graph(torch.randint(16, (2, 16 * degree)), 16)
+def run_every_operator(dtype, heads, width, degree, has_options, nodes=16):
+    g = gnn.Graph(torch.randint(nodes, (2, nodes * degree)), nodes)
 
     def rows(count, *shape):
         return torch.ones(count, *shape, dtype=dtype, requires_grad=True)
 
-    x, scores, scale = rows(16, heads, width), rows(16, heads), torch.ones(16)
+    x, scores, scale = rows(nodes, heads, width), rows(nodes, heads), torch.ones(nodes)
     wide_edge, edge = (
         (rows(g.num_edges, heads, width), rows(g.num_edges, heads)) if has_options else (None, None)
     )
@@ -99,6 +105,14 @@ def run_every_operator(dtype, heads, width, degree, has_options):
         ),
         gnn.propagate(
             g,
+            messages.GATAttention(rows(1, heads, width), rows(1, heads, width)),
+            softmax,
+            src=x,
+            dst=x,
+            edge=edge,
+        ),
+        gnn.propagate(
+            g,
             messages.GATv2Attention(rows(heads, width)),
             softmax,
             src=x,
@@ -121,6 +135,7 @@ def run_every_operator(dtype, heads, width, degree, has_options):
 CASES = {
     "plain": (torch.float32, 4, 16, 20, False),
     "odd": (torch.float32, 3, 11, 20, True),
+    "plain, on another batch": (torch.float32, 4, 16, 20, False, 13),
     "half": (torch.float16, 8, 8, 4, False),
     "wide": (torch.bfloat16, 1, 1024, 20, True),
     "double": (torch.float64, 4, 64, 20, True),

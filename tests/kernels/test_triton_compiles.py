@@ -28,6 +28,7 @@ def test_compiles_without_spills_or_atomics(capability):
     assert {kernel["name"] for kernel in kernels} == {f"graphnn.kernels.{name}" for name in KERNELS}
     assert [kernel for kernel in kernels if kernel["stack"] or kernel["has_atomics"]] == []
     assert [k for k in kernels if k["case"] == "plain" and not k["has_wide_loads"]] == []
+    assert [k for k in kernels if k["case"] == "plain, on another batch"] == []
     on_tensor_cores = {k["name"] for k in kernels if k["case"] == "wide" and k["has_tensor_cores"]}
     assert on_tensor_cores == {f"graphnn.kernels.{name}" for name in KERNELS if "relation" in name}
 

@@ -67,7 +67,10 @@ class _Launch:
             self.join(segments.hubs, values + pieces)
         for at, by_task in enumerate(totals):
             out = values[self.visit.totals[at]]
-            out.copy_(by_task.sum(0).view_as(out))
+            if out.dtype == by_task.dtype:
+                torch.sum(by_task, 0, out=out.view(by_task.shape[1:]))
+            else:
+                out.copy_(by_task.sum(0).view_as(out))
 
     def _allocated(self, layouts: list[Any], rows: int) -> list[Tensor]:
         return [empty((rows, *row), dtype, self.device) for row, dtype in layouts]

@@ -11,8 +11,9 @@ from graphnn.nn.graph.attention import Attended, AttentionLayer, with_weights
 from graphnn.nn.graph.base import Channels, Nodes, Size, pair
 from graphnn.nn.graph.projection import Projection, glorot, projection
 from graphnn.ops import messages, propagate
-from graphnn.ops.nodes.heads import head_dots, mapped_head_dots
+from graphnn.ops.nodes.heads import additive_attention, mapped_head_dots
 from graphnn.ops.nodes.sparse_features import Features
+from graphnn.runtime.transfers import sent
 
 
 class _GraphAttention(AttentionLayer):
@@ -55,8 +56,10 @@ class _GraphAttention(AttentionLayer):
         if isinstance(self.fill_value, str):
             plain = graph.without_self_loops()
             fill = propagate(plain, messages.copy_edge, self.fill_value, edge=edge_attr)[:loops]
+        elif isinstance(self.fill_value, int | float):
+            fill = edge_attr.new_full((), self.fill_value)
         else:
-            fill = torch.as_tensor(self.fill_value, dtype=edge_attr.dtype, device=edge_attr.device)
+            fill = sent(torch.as_tensor(self.fill_value, dtype=edge_attr.dtype), edge_attr.device)
         return torch.cat([edge_attr, fill.expand(loops, edge_attr.shape[1])])
 
 
@@ -114,19 +117,18 @@ class GATConv(_GraphAttention):
         )
         value = self.split(lin_src(src))
         if dst is src and lin_dst is lin_src:
-            key, query = head_dots(value, self.att_src, self.att_dst)
+            targets: Tensor | None = value
         else:
-            (key,) = head_dots(value, self.att_src)
-            if dst is None:
-                query = key.new_zeros(graph.num_dst, self.heads)
-            else:
-                (query,) = head_dots(self.split(lin_dst(dst)), self.att_dst)
+            targets = None if dst is None else self.split(lin_dst(dst))
+        message, keys, queries = additive_attention(
+            value, targets, (self.att_src, self.att_dst), self.negative_slope, graph.num_dst
+        )
         edge = None
         if edge_attr is not None and self.lin_edge is not None and self.att_edge is not None:
             edge = mapped_head_dots(self.lin_edge, edge_attr, self.att_edge)
         out, weights = self.attend(
-            graph, messages.AdditiveAttention(self.negative_slope), self.own_term(dst),
-            return_attention_weights, self.add_self_loops, src=(key, value), dst=query, edge=edge,
+            graph, message, self.own_term(dst),
+            return_attention_weights, self.add_self_loops, src=keys, dst=queries, edge=edge,
         )  # fmt: skip
         return with_weights(out, weights)
 

@@ -61,7 +61,7 @@ class _TracedOnce:
         extras = dict(enumerate(trace.inputs[num_operands:], num_operands))
         self.fields = {at: names[id(x)] for at, x in extras.items() if isinstance(x, Tensor)}
         self.constants = [None if at in self.fields else x for at, x in extras.items()]
-        self.plan = plan_of(trace.result, call.reduction)
+        self.plan = plan_of(trace.result, call.reduction, getattr(call.message, "hoists", True))
         return self.plan
 
 

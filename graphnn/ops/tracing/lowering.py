@@ -179,8 +179,9 @@ class Leaf(NamedTuple):
 
 
 class Lowering:
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, dtype: torch.dtype, hoists: bool = True) -> None:
         self.dtype = dtype
+        self.hoists = hoists  # whether work on one end of an edge is done ahead, once per node
         self.leaves: dict[Leaf, int] = {}
         self.inputs: list[Input] = []  # the layout of each leaf
         self._found: dict[Term, Expr] = {}
@@ -190,7 +191,8 @@ class Lowering:
         stored = term.dtype
         while flat and only_relabels(term, may_narrow=_holds(term.dtype, stored)):
             term = term.args[0]
-        if not is_one_sided(term):
+        stays = not self.hoists and term.side and term.function is not None
+        if stays or not is_one_sided(term):
             return self._inside(term)
         if term.side == EDGE and _outgrows_its_inputs(term):  # better not stored, if possible
             leaves, found = dict(self.leaves), dict(self._found)

@@ -83,14 +83,14 @@ def best_plan(result: Any, reduction: Reduction) -> Plan | str:
 
 @lru_cache(maxsize=1 << 12)
 @plain_torch()
-def plan_of(result: Any, reduction: Reduction) -> Plan | str:
+def plan_of(result: Any, reduction: Reduction, hoists: bool = True) -> Plan | str:
     """The plan, or why the reduction cannot take this result."""
     try:
         _check(result, reduction)
     except (TypeError, ValueError) as error:
         return str(error)
     try:
-        kernel, obstacle = _kernel(_split(result, for_kernel=True), reduction), ""
+        kernel, obstacle = _kernel(_split(result, for_kernel=True), reduction, hoists), ""
     except NotFused as error:
         kernel, obstacle = None, f"{error} has no kernel"
     result = _split(result, for_kernel=False)
@@ -142,11 +142,11 @@ def _edge_growth(leaves: list[Leaf]) -> int:
     return max((size for size in sizes if size > 2 * given), default=0)
 
 
-def _kernel(result: Any, reduction: Reduction) -> Kernel:
+def _kernel(result: Any, reduction: Reduction, hoists: bool) -> Kernel:
     if unknown := [term.dtype for term in terms_in(result) if term.dtype not in FLOATS]:
         raise NotFused(f"a result of {unknown[0]}")
     is_double = any(term.dtype == torch.float64 and term.side for term in parts_of(result))
-    lowering = Lowering(torch.float64 if is_double else torch.float32)
+    lowering = Lowering(torch.float64 if is_double else torch.float32, hoists)
     draft = Draft(lowering.dtype, lowering.read, lowering.inputs)
     outputs = [
         Output(side, like.shape, torch.int32 if value and value.is_id else like.dtype, term, value)

@@ -11,6 +11,7 @@ from graphnn.graph import Graph
 from graphnn.graph.sampling.block import per_layer
 from graphnn.models.base import Model
 from graphnn.ops.nodes.sparse_features import Features, as_features, sparse_if_faster
+from graphnn.runtime.transfers import sent
 
 
 class Layered(Model, ABC):
@@ -64,7 +65,7 @@ def edge_data(
     """Those that are given, by name, and cut down to a sampled block's own edges."""
     given = {"edge_weight": edge_weight, "edge_attr": edge_attr}
     return {
-        name: rows[graph.edge_ids].to(graph.device) if is_sampled else rows  # type: ignore[attr-defined]
+        name: sent(rows[sent(graph.edge_ids, rows.device)], graph.device) if is_sampled else rows  # type: ignore[attr-defined]
         for name, rows in given.items()
         if rows is not None
     }

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from graphnn.ops import messages
 from graphnn.runtime.hooks import is_unhooked
 from graphnn.runtime.modes import is_plain_eager
+from graphnn.runtime.transfers import GPUS
 
 _ROWWISE: set[type] = {
     nn.Sequential, nn.Linear, nn.Identity, nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.SELU,
@@ -52,6 +53,8 @@ def _as_matrices(entries: Tensor, shape: tuple[int, int]) -> Tensor:
 
 def _is_worth_searching(z: Tensor) -> bool:
     if not is_plain_eager() or z.dim() != 2 or z.shape[0] < _MIN_ROWS:
+        return False
+    if z.device.type in GPUS:  # it would be waited for at every call
         return False
     needs_gradients = z.requires_grad and torch.is_grad_enabled()  # each row has its own
     return not (needs_gradients or z.numel() == 0 or z.is_meta)

@@ -17,7 +17,7 @@ class NNConv(GraphLayer):
     """x'_i = W x_i + b + aggr over edges e = (j, i) of x_j @ nn(z_e)
 
     `nn` maps an edge's features to an in_channels x out_channels matrix. If it is built from
-    torch's own row-by-row layers, it runs once per distinct edge vector: molecules have few.
+    torch's own row-by-row layers, the CPU runs it once per distinct edge vector.
 
     Shapes: x [N, in_channels], or a pair for sources and targets; edge_attr [E, ...]
     -> [N, out_channels].

@@ -11,7 +11,7 @@ from graphnn.graph import Graph
 from graphnn.nn.graph.base import Channels, GraphLayer, dense, pair
 from graphnn.ops import messages, propagate
 from graphnn.ops.nodes.projection import project
-from graphnn.ops.relational import by_relation, checked_relations, relation_means, relations_of
+from graphnn.ops.relational import by_relation, from_matrix_rows, relation_means, relations_of
 
 
 class RGCNConv(GraphLayer):
@@ -60,7 +60,9 @@ class RGCNConv(GraphLayer):
                 own = embedding(dense(dst)[:, 0], self.root) + (0 if own is None else own)
         message: Any = messages.Relational(weight)
         if not src.is_floating_point():  # each edge reads a row of its relation's matrix
-            rows = self._rows(graph, src[:, 0], relations)
+            if self.num_blocks is not None:
+                raise ValueError("num_blocks needs float features, not ids")
+            rows = from_matrix_rows(graph, src[:, 0], relations, count, weight.shape[1])
             src, message = weight.flatten(0, 1), None
         elif src.dim() != 2:
             raise ValueError(f"RGCNConv takes [nodes, features], not shape {list(src.shape)}")
@@ -81,14 +83,3 @@ class RGCNConv(GraphLayer):
         if x is None:
             x = torch.arange(pair(self.in_channels)[0], device=self.weight.device)
         return x if x.dtype.is_floating_point or x.dim() != 1 else x.unsqueeze(1)
-
-    def _rows(self, graph: Graph, ids: Tensor, relations: Tensor) -> Graph:
-        """The edges, each led from the row of the stacked matrices that it reads."""
-        size = pair(self.in_channels)[0]
-        if self.num_blocks is not None:
-            raise ValueError("num_blocks needs float features, not ids")
-        if ids.numel() and not 0 <= int(ids.min()) <= int(ids.max()) < size:
-            raise ValueError(f"ids must be from 0 to {size - 1}")
-        sources, targets = graph.edge_index
-        rows = checked_relations(relations, self.num_relations).long() * size + ids[sources]
-        return Graph(torch.stack([rows, targets]), (self.num_relations * size, graph.num_dst))

@@ -14,6 +14,7 @@ from graphnn.ops.members.membership import Members, membership
 from graphnn.ops.reductions import Softmax
 from graphnn.ops.routes.backend import chosen
 from graphnn.runtime.modes import is_tracing
+from graphnn.runtime.transfers import sent
 
 _MOST_PADDING = 1.5  # a graph is padded to at most so many times its size
 _SMALL = 32  # up to so many nodes in a node's graph, on average, an edge per pair is faster
@@ -50,7 +51,7 @@ def attend_within(batch: Members, packed: Tensor, dropout: float) -> Tensor:
 
 
 def _are_small(members: Graph) -> bool:
-    pairs = members.derive("pairs", lambda: int(members.in_degree().square().sum()))
+    pairs = members.derive("pairs", lambda: int(members.origin().in_degree().square().sum()))
     return pairs <= _SMALL * members.num_src
 
 
@@ -71,7 +72,8 @@ def _attend_padded(packed: Tensor, is_padding: Tensor, softmax: Softmax) -> Tens
 
 
 def _padding(members: Graph) -> _Padding:
-    order, sizes, starts = _grouped(members)
+    """It is worked out on the host, if that still has the members."""
+    order, sizes, starts = _grouped(members.origin())
     places, masks = [], []
     left = sizes.nonzero().squeeze(1)
     while len(left):
@@ -83,13 +85,17 @@ def _padding(members: Graph) -> _Padding:
         masks.append(steps > last)
     nodes = order[torch.cat(places)]
     real = (~torch.cat([mask.flatten() for mask in masks])).nonzero().squeeze(1)
-    return _Padding(nodes, torch.empty_like(real).index_copy_(0, nodes[real], real), masks)
+    slots = torch.empty_like(real).index_copy_(0, nodes[real], real)
+    nodes, slots, *masks = (sent(each, members.device) for each in (nodes, slots, *masks))
+    return _Padding(nodes, slots, masks)
 
 
 def _all_pairs(members: Graph) -> Graph:
     """An edge between every two nodes of each graph."""
 
     def build() -> Graph:
+        if not is_tracing() and members.origin() is not members:
+            return _all_pairs(members.origin()).to(members.device)
         index = members.edge_index[1]
         order, sizes, starts = _grouped(members)
         degree = sizes[index]

@@ -15,6 +15,7 @@ from graphnn.ops.core import propagate
 from graphnn.ops.nodes.dropout import dropout
 from graphnn.runtime.modes import has_memory, is_plain_eager, outside_modes
 from graphnn.runtime.recomputation import is_saving_by_hooks
+from graphnn.runtime.transfers import sent
 
 
 class SparseFeatures:
@@ -112,6 +113,13 @@ _MIN_FEATURES = 128
 _MAX_DENSITY = 0.15
 _INTEGERS = {8: torch.int64, 4: torch.int32, 2: torch.int16}
 _PATTERNS = WeakIdKeyDictionary()  # an entry lasts as long as the caller's tensor
+
+
+def sent_features(x: Features, device: torch.device) -> Features:
+    """`x.to(device)`, with no wait for a GPU."""
+    if isinstance(x, Tensor):
+        return sent(x, device)
+    return SparseFeatures(x.graph.to(device), sent(x.values, device))
 
 
 def as_features(x: Any) -> Features:

@@ -20,6 +20,7 @@ from graphnn.ops.tracing.plans import Kernel, NodeWork, Plan, with_plus
 from graphnn.ops.tracing.stages import Evaluation
 from graphnn.ops.tracing.terms import SRC, Term
 from graphnn.runtime.modes import is_plain_eager, is_tracing
+from graphnn.runtime.transfers import GPUS
 
 if TYPE_CHECKING:
     from graphnn.ops.routes.call import Call
@@ -90,12 +91,12 @@ def _on_used_nodes(graph: Graph, work: NodeWork, inputs: list[Any]) -> list[Any]
     inputs = [*inputs]
     for term in work.inputs:
         side, x = graph.reversed() if term.side == SRC else graph, inputs[term.position]
-        if is_plain_eager() and not graph.is_traced():
+        if is_plain_eager() and not graph.is_traced() and graph.device.type not in GPUS:
             unused, used = side.derive("unused", lambda side=side: _unused(side))  # type: ignore[misc]
             if len(unused):
                 spare = x.detach()[used].expand(len(unused), *x.shape[1:])
                 inputs[term.position] = x.index_copy(0, unused, spare)
-        elif side.num_dst:  # their number would depend on the ids
+        elif side.num_dst:  # their number would depend on the ids, and a GPU would be waited for
             share = degree_power(side, -1.0, torch.float32)
             spare = x.detach().index_select(0, share.argmax().view(1))
             inputs[term.position] = torch.where(align(share > 0, x), x, spare)

@@ -14,6 +14,7 @@ from graphnn.data.schema.source import Source
 from graphnn.data.schema.split_columns import MASKS
 from graphnn.graph import Batch, batch
 from graphnn.graph.batching.members import Members, Ranges
+from graphnn.runtime.transfers import sent
 
 _FEATURES = ("x", "edge_attr", "edge_weight")
 
@@ -29,8 +30,9 @@ class GraphBatch(NamedTuple):
     rows: Tensor
 
     def to(self, device: torch.device | str) -> "GraphBatch":
-        moved: list[Any] = [part if part is None else part.to(device) for part in self]
-        return GraphBatch(*moved)
+        """No GPU is waited for."""
+        rows: list[Any] = [part if part is None else sent(part, device) for part in self[1:]]
+        return GraphBatch(self.graph.to(device), *rows)  # type: ignore[arg-type]
 
 
 class GraphSet:

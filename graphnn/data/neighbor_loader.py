@@ -16,6 +16,7 @@ from graphnn.graph import Block, Graph
 from graphnn.graph.sampling.edge_search import are_joined
 from graphnn.graph.sampling.sampler import Sampler, derived_seed, node_list
 from graphnn.graph.sampling.subgraph import Subgraph
+from graphnn.runtime.transfers import sent
 
 
 class Neighborhood(NamedTuple):
@@ -38,7 +39,8 @@ class Neighborhood(NamedTuple):
         return self.nodes[: self.blocks[-1].num_dst]
 
     def to(self, device: torch.device | str) -> "Neighborhood":
-        pairs, labels = (part if part is None else part.to(device) for part in self[1:])
+        """No GPU is waited for. `nodes` and `seeds` stay on the CPU."""
+        pairs, labels = (part if part is None else sent(part, device) for part in self[1:])
         return Neighborhood([block.to(device) for block in self.blocks], pairs, labels)
 
     def subgraph(self) -> tuple[Graph, Tensor]:

@@ -16,6 +16,7 @@ from graphnn.data.schema.spelling import listed
 from graphnn.data.schema.targets import have_repeats
 from graphnn.data.seen import Seen
 from graphnn.graph.pairing import is_symmetric
+from graphnn.runtime.transfers import sent
 
 Data = GraphData | GraphSet
 
@@ -139,7 +140,7 @@ class Task:
         """The cross-entropy or the scaled squared error, summed over the labels that are there."""
         if self.class_names:
             return cross_entropy(out, y, ignore_index=-1, reduction="sum")
-        wanted = ((y - y.new_tensor(self.mean)) / y.new_tensor(self.scale)).to(out.dtype)
+        wanted = ((y - _like(y, self.mean)) / _like(y, self.scale)).to(out.dtype)
         is_known, wanted = ~wanted.isnan(), wanted.nan_to_num()
         if any(self.is_binary):
             losses = binary_cross_entropy_with_logits(out, wanted, reduction="none")
@@ -153,11 +154,15 @@ class Task:
         out = out.to(torch.promote_types(out.dtype, torch.float32))
         if self.class_names:
             return out.softmax(1)
-        measured = out * out.new_tensor(self.scale) + out.new_tensor(self.mean)
+        measured = out * _like(out, self.scale) + _like(out, self.mean)
         return out.sigmoid().where(self._flags(out), measured)
 
     def _flags(self, like: Tensor) -> Tensor:
-        return torch.tensor(self.is_binary, device=like.device)
+        return sent(torch.tensor(self.is_binary, device="cpu"), like.device)
+
+
+def _like(x: Tensor, numbers: list[float]) -> Tensor:
+    return sent(torch.tensor(numbers, dtype=x.dtype, device="cpu"), x.device)
 
 
 def labels(data: Data) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 from torch.nn import Module
 from torch.optim.adam import adam
 
+from graphnn.runtime.transfers import GPUS
 from graphnn.training.checkpoints import State
 
 
@@ -31,7 +32,7 @@ class Adam:
         gradients = [weight.grad.to_dense() for weight in used.values()]  # type: ignore[union-attr]
         adam(
             [*used.values()], gradients, means, squares, [], steps,
-            fused=all(weight.is_cpu or weight.is_cuda for weight in used.values()),
+            fused=all(weight.is_cpu or weight.device.type in GPUS for weight in used.values()),
             amsgrad=False, beta1=0.9, beta2=0.999, eps=1e-8, maximize=False, lr=lr,
             weight_decay=self.weight_decay, decoupled_weight_decay=self.is_decoupled,
         )  # fmt: skip

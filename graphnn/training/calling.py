@@ -12,10 +12,13 @@ from torch.nn.functional import pad
 
 from graphnn.data.task import Task
 from graphnn.graph import Batch, Graph
+from graphnn.graph.lookup import raw_edges
 from graphnn.nn.graph.base import GraphLayer, dense
 from graphnn.ops import readout
-from graphnn.ops.nodes.sparse_features import Features
+from graphnn.ops.nodes.sparse_features import Features, sent_features
 from graphnn.runtime.signatures import signature
+from graphnn.runtime.transfers import sent
+from graphnn.training.placement import casting
 
 _EDGE_DATA = ("edge_weight", "edge_attr")
 _BY_PLACE = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -63,9 +66,10 @@ class Caller:
 
     def __call__(self, inputs: Inputs, model: Module | None = None) -> Tensor:
         """`model` is a wrapper to call in place of the model."""
-        out = self.raw(inputs, model)
+        inputs = self.moved(inputs)
+        out = self._run(inputs, model)
         if self.task.pools:
-            out = readout(inputs.graph.to(self.device), out, "mean")
+            out = readout(inputs.graph, out, "mean")
         elif self.task.level == "graph":
             count = inputs.graph.num_graphs
             out = out.reshape(1, -1) if count == 1 else out  # the model may have squeezed it
@@ -73,9 +77,17 @@ class Caller:
                 raise ValueError(f"the model gives shape {list(out.shape)} for {count} graphs")
         return self.task.checked(out)
 
-    def raw(self, inputs: Inputs, model: Module | None = None) -> Tensor:
-        model = self.model if model is None else model
-        x, graph, *edge_data, fields = self.moved(inputs)
+    def raw(self, inputs: Inputs) -> Tensor:
+        """The model's own output, whatever its shape."""
+        return self._run(self.moved(inputs), None)
+
+    def _run(self, inputs: Inputs, model: Module | None) -> Tensor:
+        with casting(self.device):
+            out = self._call(self.model if model is None else model, inputs)
+        return out.to(torch.promote_types(out.dtype, self.dtype))
+
+    def _call(self, model: Module, inputs: Inputs) -> Tensor:
+        x, graph, *edge_data, fields = inputs
         if not (self.takes_graph or self.takes_data or fields is not None):
             return _first(model(x))
         others = {
@@ -87,7 +99,7 @@ class Caller:
             # Each call gets its own, because a forward may assign to `data.x`.
             data = _as_pyg(graph, x) if fields is None else copy(fields)
             return _first(model(data.update({k: v for k, v in others.items() if k not in data})))
-        edges = graph.edge_index if self._takes_raw_edges else graph
+        edges = raw_edges(graph) if self._takes_raw_edges else graph
         if fields is None:
             return _first(model(x, edges, **others))
         named = others | {name: fields[name] for name in self._parameters if name in fields}
@@ -112,13 +124,13 @@ class Caller:
         x, graph, *edge_data, fields = inputs
         is_sampled = isinstance(graph, list)  # each block will fetch its own edges' data
         weight, attributes = (
-            self._cast(rows).to(rows.device if is_sampled else self.device)
+            sent(self._cast(rows), rows.device if is_sampled else self.device)
             if rows is not None and self.takes(name)
             else None
             for name, rows in zip(_EDGE_DATA, edge_data, strict=True)
         )
         return Inputs(
-            self._cast(x if self.takes_sparse_features else dense(x)).to(self.device),
+            sent_features(self._cast(x if self.takes_sparse_features else dense(x)), self.device),
             [block.to(self.device) for block in graph] if is_sampled else graph.to(self.device),
             weight,
             attributes,
@@ -127,10 +139,13 @@ class Caller:
 
     def _moved_fields(self, fields: Any) -> Any:
         def move(values: Tensor) -> Tensor:
-            is_float = isinstance(values, Tensor) and values.is_floating_point()
-            return values.to(self.dtype) if is_float else values
+            if not isinstance(values, Tensor):
+                return values.to(self.device) if hasattr(values, "to") else values
+            return sent(
+                values.to(self.dtype) if values.is_floating_point() else values, self.device
+            )
 
-        moved = copy(fields).to(self.device).apply(move)
+        moved = copy(fields).apply(move)
         if "x" in moved:
             moved.x = self._cast(moved.x)
         return moved

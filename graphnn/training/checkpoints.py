@@ -16,6 +16,7 @@ from graphnn.data.schema.spelling import listed
 from graphnn.runtime.evaluation import keeping_modes
 from graphnn.training import workers
 from graphnn.training.feeds import Feed
+from graphnn.training.placement import device_of
 from graphnn.training.report import History
 
 State = dict[str, Tensor]
@@ -55,7 +56,7 @@ class Checkpoint:
         self._due = 0.0
         if path is None:
             return
-        self._device = next(model.parameters(), torch.empty(0)).device.type
+        self._device = device_of(model).type
         self._code = _names_in_code(model)
         self._start = workers.from_first(container.checksum(model.state_dict()))
         found = workers.from_first(_read(path) if workers.rank() == 0 else None)

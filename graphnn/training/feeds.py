@@ -20,6 +20,7 @@ from graphnn.graph.pairing import both_ways
 from graphnn.graph.sampling.sampler import Sampler, derived_seed
 from graphnn.models.node_network import IdNetwork
 from graphnn.nn.graph.base import dense
+from graphnn.runtime.transfers import sent
 from graphnn.training import workers
 from graphnn.training.calling import Caller, Inputs
 from graphnn.training.layerwise import by_layer
@@ -133,7 +134,7 @@ class OneGraph(Feed):
         return fields
 
     def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
-        return self.caller(self.whole)[rows]
+        return self.caller(self.whole)[sent(rows, self.caller.device)]
 
 
 class WholeGraph(OneGraph):
@@ -192,4 +193,4 @@ class SampledGraph(OneGraph):
         out = by_layer(
             self.caller.model, self.features.rows, self.graph, rows, edge_attr, is_shared
         )
-        return self.caller.task.checked(out).to(self.caller.device)
+        return sent(self.caller.task.checked(out), self.caller.device)

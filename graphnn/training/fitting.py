@@ -23,6 +23,7 @@ from graphnn.training.checkpoints import Checkpoint
 from graphnn.training.continuing import continued, rescaled
 from graphnn.training.job import Job
 from graphnn.training.partition import partition, usable_rows
+from graphnn.training.placement import Device, chosen_device, device_of, narrow_type, narrowed_to
 from graphnn.training.prediction import by_member
 from graphnn.training.report import Report, averaged, scores_by_target
 
@@ -42,8 +43,10 @@ def fit(
     checkpoint: PathLike | None = None,
     resume: bool = False,
     progress: bool = True,
+    device: Device = None,
+    precision: str | None = None,
 ) -> Report:
-    """Train `model` on its device, keep its best epoch on the validation rows, and test it once.
+    """Train `model`, keep its best epoch on the validation rows, and test it once.
 
     It is left in evaluation mode, with the `fitted_task` that `predict` and `save` need. Under
     `torchrun`, the processes share each batch.
@@ -63,12 +66,18 @@ def fit(
         checkpoint: a file that keeps the progress. The same call goes on from it after a kill.
         resume: goes on from the checkpoint even if the model has other initial weights, or
             code that differs but gives the same outputs.
+        device: where the model is moved, trained and left; by default where it is. Under
+            `torchrun`, "cuda" is each process's own GPU.
+        precision: "bf16" runs the model under autocast. Its weights and the loss stay in float32.
     """
     start = time.perf_counter()
     if not isinstance(model, Module):
         raise TypeError(f"fit takes a model and then the data, not {type(model).__name__} first")
     data = as_data(data)
-    device = next(model.parameters(), torch.empty(0)).device
+    dtype = narrow_type(model, precision)
+    if device is not None:
+        model.to(chosen_device(model, device))
+    device = device_of(model)
     workers.join(device)
     earlier = getattr(model, "fitted_task", None)
     task, data = continued(earlier, data) if earlier else (_first_task(model, data), data)
@@ -95,12 +104,14 @@ def fit(
         torch.manual_seed(seed)
         job = Job(model, task, data, y, parts, fanouts, given, seed, progress)
         job.probe()
-        with Checkpoint(checkpoint, model, job.identity() if checkpoint else None, resume) as state:
+        identity = job.identity() if checkpoint else None
+        with Checkpoint(checkpoint, model, identity, resume) as state, narrowed_to(dtype):
             job.train(state, is_first=earlier is None)
     model.eval()
 
     held_out = torch.cat(parts[1:])
-    predicted = by_member(model, job.task, data, held_out, is_shared=True).mean(0)
+    with narrowed_to(dtype):
+        predicted = by_member(model, job.task, data, held_out, is_shared=True).mean(0)
     val, test = (
         scores_by_target(task, guesses, y[rows])
         for guesses, rows in zip(predicted.tensor_split([len(parts[1])]), parts[1:], strict=True)

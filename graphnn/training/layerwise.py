@@ -11,10 +11,11 @@ from graphnn.graph import Block, Graph
 from graphnn.graph.pairing import both_ways
 from graphnn.graph.sampling.sampler import Sampler, node_list
 from graphnn.models.layered import edge_data
-from graphnn.ops.nodes.sparse_features import Features
+from graphnn.ops.nodes.sparse_features import Features, sent_features
 from graphnn.runtime.evaluation import keeping_modes
 from graphnn.runtime.memory import total_memory
 from graphnn.training import workers
+from graphnn.training.placement import casting
 
 BLOCK_NUMBERS = 1 << 28
 """About the most numbers in the features of a block's sources."""
@@ -47,7 +48,8 @@ def by_layer(
 ) -> Tensor:  # fmt: skip
     """Each layer runs once, at the nodes that the next needs. `read` gives the nodes' features."""
     sampler, weight = Sampler(graph, [-1]), next(model.parameters())
-    memory = min(total_memory(torch.device("cpu")), total_memory(weight.device))
+    device = weight.device
+    memory = min(total_memory(torch.device("cpu")), total_memory(device))
     budget = min(BLOCK_NUMBERS, memory // _BYTES_PER_NUMBER)
     needed = [rows.unique()]
     while len(needed) < model.num_layers:
@@ -57,9 +59,10 @@ def by_layer(
         needed.insert(0, is_needed.nonzero().squeeze(1))
 
     def run(depth: int, block: Block) -> Tensor:
-        h, block = read(block.nodes).to(weight.device, weight.dtype), block.to(weight.device)
+        h, block = sent_features(read(block.nodes).to(weight.dtype), device), block.to(device)
         own = {k: z.to(weight.dtype) for k, z in edge_data(block, True, None, edge_attr).items()}
-        return model.layer(depth, h, block, **own).cpu()
+        with casting(device):
+            return model.layer(depth, h, block, **own).to("cpu", weight.dtype)
 
     for depth, targets in enumerate(needed):
         empty = run(depth, sampler.blocks(targets[:0], 0)[0])

@@ -10,6 +10,7 @@ from torch.nn import Module
 from graphnn.data.splits import Split
 from graphnn.data.task import is_known
 from graphnn.graph.sampling.sampler import derived_seed
+from graphnn.runtime.transfers import sent
 from graphnn.training import workers
 from graphnn.training.adam import Adam
 from graphnn.training.averaging import Average, copied
@@ -78,9 +79,9 @@ class Training:
         )  # fmt: skip
         try:
             while not history.is_finished:
-                loss = self._train_epoch(shared)
+                losses = self._train_epoch(shared)
                 with self.average.in_place():
-                    self._record(loss, self._validate())
+                    self._record(*self._read(losses, self._validate()))
                 bar.set_postfix(val_loss=history.val_loss[-1], refresh=False)
                 bar.update()
                 if not history.is_finished:
@@ -93,11 +94,13 @@ class Training:
 
     def _loss(self, step: Step, shared: Module) -> Tensor:
         """This process's part of the mean loss of the joint batch."""
-        out = self.caller(step.inputs, shared)[step.chosen]
-        total = self.task.total_loss(out, self.y[step.rows].to(out.device))
+        out = self.caller(step.inputs, shared)
+        out = out[step.chosen if isinstance(step.chosen, slice) else sent(step.chosen, out.device)]
+        total = self.task.total_loss(out, sent(self.y[step.rows], out.device))
         return total / int(self.counts[step.joint].sum())
 
-    def _train_epoch(self, shared: Module) -> float:
+    def _train_epoch(self, shared: Module) -> Tensor:
+        """The loss of each step."""
         recipe, epoch, losses = self.recipe, len(self.history.val_loss), []
         # Seeding each epoch spares the checkpoint the generators' states.
         seed = derived_seed(self.seed, epoch)
@@ -110,19 +113,25 @@ class Training:
             self.adam.step(recipe.rate(at, recipe.epochs * self.steps))
             self.average.update(at)
             losses.append(loss.detach())
-        return self._checked(workers.total(torch.stack(losses)).tolist())
+        return workers.total(torch.stack(losses))
 
     @torch.no_grad()
-    def _validate(self) -> list[float]:
+    def _validate(self) -> Tensor:
         """Lower is better: the share of wrong classes, if that counts, and then the loss."""
         workers.share_buffers(self.model.eval())
         out = self.feed.outputs(self.val_rows, is_shared=True)
-        y = self.y[self.val_rows].to(out.device)
-        loss = float(self.task.total_loss(out, y) / self.counts[self.val_rows].sum())
-        if not math.isfinite(loss):
-            raise self._diverged(loss)
-        errors = [float((out.argmax(1) != y).float().mean())] if self.counts_errors else []
-        return workers.from_first([*errors, loss])
+        y = sent(self.y[self.val_rows], out.device)
+        loss = self.task.total_loss(out, y) / self.counts[self.val_rows].sum()
+        errors = [(out.argmax(1) != y).float().mean()] if self.counts_errors else []
+        return torch.stack([*errors, loss])
+
+    def _read(self, losses: Tensor, score: Tensor) -> tuple[float, list[float]]:
+        """The mean training loss and the score. It is an epoch's one wait for the device."""
+        numbers = torch.cat([losses, score]).tolist()
+        train_loss, found = self._checked(numbers[: len(losses)]), numbers[len(losses) :]
+        if not math.isfinite(found[-1]):
+            raise self._diverged(found[-1])
+        return train_loss, workers.from_first(found)
 
     def _record(self, train_loss: float, score: list[float]) -> None:
         history, epoch = self.history, len(self.history.val_loss)

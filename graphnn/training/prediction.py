@@ -25,6 +25,7 @@ from graphnn.data.task import Data, Task, task_of
 from graphnn.models.committees import Choice, Ensemble
 from graphnn.models.node_network import IdNetwork
 from graphnn.runtime.evaluation import keeping_modes
+from graphnn.training.placement import Device, visiting
 from graphnn.training.planning import feed_for
 
 _FILE = re.compile(
@@ -32,7 +33,15 @@ _FILE = re.compile(
 )
 
 
-def predict(model: Module, inputs: Any, *, spread: bool = False, **options: Any) -> Any:
+def predict(
+    model: Module,
+    inputs: Any,
+    *,
+    spread: bool = False,
+    device: Device = None,
+    precision: str | None = None,
+    **options: Any,
+) -> Any:
     """[rows, outputs] on the CPU: measurements in the labels' units, and probabilities.
 
     The inputs are read as the training data was. A molecule that cannot be read gets a row of NaN,
@@ -42,12 +51,15 @@ def predict(model: Module, inputs: Any, *, spread: bool = False, **options: Any)
         inputs: data of the kind that `model` was fitted to, or a file or a DataFrame of it. For
             molecules also SMILES or RDKit molecules. Molecules are read a chunk at a time.
         spread: for an `Ensemble`, also return its members' standard deviation.
+        device: where the model runs, by default where it is. Afterwards it is moved back.
+        precision: "bf16" runs it under autocast.
         options: those of `read_molecules` or of `read_graph`, such as `nodes`.
     """
     task = task_of(model)
     if spread and not has_spread(model):
         raise ValueError("a spread needs an Ensemble of two or more; see for_data(ensemble=)")
-    parts = [summary(model, task, data) for data in chunks(model, inputs, **options)]
+    with visiting(model, device, precision):
+        parts = [summary(model, task, data) for data in chunks(model, inputs, **options)]
     mean, deviation = map(torch.cat, zip(*parts, strict=True))
     return (mean, deviation) if spread else mean
 

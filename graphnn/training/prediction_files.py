@@ -13,6 +13,7 @@ from graphnn.data.molecules import Molecules
 from graphnn.data.readers.files import PathLike, suffix_of
 from graphnn.data.task import Data, Task, task_of
 from graphnn.data.writing import check_is_no_input, replacing
+from graphnn.training.placement import Device, visiting
 from graphnn.training.prediction import chunks, has_spread, summary
 
 if TYPE_CHECKING:
@@ -21,7 +22,15 @@ if TYPE_CHECKING:
 _FORMULA = r"^(?=\s*[-+=@])(?!\s*[-+]?[\d.,]*(?:[eE][-+]?\d+)?\s*$)"
 
 
-def write_predictions(model: Module, inputs: Any, path: PathLike, **options: Any) -> int:
+def write_predictions(
+    model: Module,
+    inputs: Any,
+    path: PathLike,
+    *,
+    device: Device = None,
+    precision: str | None = None,
+    **options: Any,
+) -> int:
     """Write what `predict` gives to a CSV or TSV file, atomically, and return the number of rows.
 
     Each row starts with the molecule's own cells or the node's id. Then come `predicted_<target>`,
@@ -35,6 +44,7 @@ def write_predictions(model: Module, inputs: Any, path: PathLike, **options: Any
     if suffix_of(target) in (".xlsx", ".xls", ".parquet"):
         raise ValueError(f"predictions are written as text; end {target.name} in .csv or .tsv")
     with (
+        visiting(model, device, precision),
         replacing(target, task.inputs) as partial,
         opener(partial, "wt", encoding="utf-8", newline="") as file,
     ):

@@ -8,12 +8,16 @@ import torch
 from torch import Tensor, distributed
 from torch.nn import Module
 
+_SENT_NUMBERS = 1 << 24
+
 
 def join(device: torch.device) -> None:
     """Under `torchrun`, connect to the other processes, unless the caller has."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ and count() == 1:
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(_leave)
+    if count() > 1 and device.type == "cuda":
+        torch.cuda.set_device(device)  # NCCL sends objects by way of the current device
 
 
 def _leave() -> None:
@@ -32,8 +36,15 @@ def rank() -> int:
 
 def total(values: Tensor) -> Tensor:
     """The sum over the processes, in place."""
-    if count() > 1:
+    if count() == 1:
+        return values
+    served = [entry.partition(":")[0] for entry in distributed.get_backend_config().split(",")]
+    if values.device.type in served:
         distributed.all_reduce(values)
+        return values
+    # The caller's own group may be NCCL alone, and `values` may not fit its device.
+    for part in values.view(-1).split(_SENT_NUMBERS):
+        part.copy_(total(part.to(served[0])))
     return values
 
 

@@ -9,12 +9,17 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from benchmarks import stand_in
+from benchmarks.interpreter import mend_interpreter
+
 # For the workers that pytest starts: threads that spin while waiting would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
+DEVICE = stand_in.device_for_tests()
 PUBLIC_DATA = ("planetoid", "moleculenet", "tu", "linqs")
-HAS_GPU = torch.cuda.is_available()
-if not HAS_GPU:
+if DEVICE == stand_in.NAME:
+    stand_in.install()
+elif DEVICE is None:
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported
 
 import graphnn as gnn  # noqa: E402
@@ -38,34 +43,20 @@ def _seed():
 @pytest.fixture
 def short_segments(monkeypatch):
     """Makes hubs of small graphs, and several CPU tasks of them."""
-    monkeypatch.setattr(csr, "SEGMENT_EDGES", {"cpu": 11, "cuda": 11})
+    monkeypatch.setattr(csr, "SEGMENT_EDGES", dict.fromkeys(csr.SEGMENT_EDGES, 11))
     monkeypatch.setattr(csr, "TASK_COST", 32)
-
-
-def keep_comparisons_boolean(monkeypatch):
-    """Triton's interpreter broadcasts `a < b` in the type of `a`, and then refuses it as a mask."""
-    from triton.language import int1
-    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
-
-    splat = InterpreterBuilder.create_splat
-
-    def create_splat(builder, block, scalar):
-        is_boolean = scalar.data.dtype == bool
-        return splat(builder, block, TensorHandle(scalar.data, int1) if is_boolean else scalar)
-
-    monkeypatch.setattr(InterpreterBuilder, "create_splat", create_splat)
 
 
 @pytest.fixture(params=["reference", "numba", "triton", "auto"])
 def route(request, monkeypatch):
     """Runs the test on each route. Triton runs on the GPU, or else in its interpreter."""
-    on_gpu = request.param == "triton" and HAS_GPU
+    on_gpu = request.param == "triton" and DEVICE is not None
     if request.param == "triton" and not on_gpu:
         if find_spec("triton") is None:
             pytest.skip("Triton is not installed")
         monkeypatch.setitem(devices.VERSIONS, "cpu", "cuda")
-        keep_comparisons_boolean(monkeypatch)
-    torch.set_default_device("cuda" if on_gpu else None)
+        mend_interpreter(monkeypatch.setattr)
+    torch.set_default_device(DEVICE if on_gpu else None)
     with gnn.backend("sparse" if request.param in ("numba", "triton") else request.param):
         yield request.param
     torch.set_default_device(None)
@@ -95,14 +86,14 @@ def always_traced(monkeypatch, kernels):
 
 @pytest.fixture
 def small_chunks(always_traced, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_NUMBERS", {"cpu": 32, "cuda": 32})
+    monkeypatch.setattr(limits, "CHUNK_NUMBERS", dict.fromkeys(limits.CHUNK_NUMBERS, 32))
     monkeypatch.setattr(limits, "STORED_CHUNKS", 1)
 
 
 @pytest.fixture
 def always_lazy(monkeypatch):
     """Lifted layers take small graphs too. By default they leave them to PyG's code."""
-    monkeypatch.setattr(limits, "LIFTED_NUMBERS", {"cpu": 0, "cuda": 0})
+    monkeypatch.setattr(limits, "LIFTED_NUMBERS", dict.fromkeys(limits.LIFTED_NUMBERS, 0))
 
 
 @pytest.fixture

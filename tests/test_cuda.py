@@ -1,4 +1,4 @@
-"""What only a GPU can show: races, waits, captured graphs, and whole programs on the device."""
+"""Layers and whole programs on a GPU, or on its stand-in, which shows no races."""
 
 import copy
 import warnings
@@ -7,56 +7,31 @@ from contextlib import contextmanager
 import pytest
 import torch
 from helpers import labelled_graph, random_edges, with_gradients
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 import graphnn as gnn
+from benchmarks import stand_in
+from benchmarks.device_layers import LAYERS, RELATIONS, WIDTH
+from graphnn.graph import csr
+from graphnn.training import workers
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-DEVICE, NODES, EDGES, WIDTH = "cuda", 5000, 100_000, 32
+DEVICE = stand_in.device_for_tests()
+IS_REAL = DEVICE == "cuda"
+NODES, EDGES = (5000, 100_000) if IS_REAL else (40, 300)
+pytestmark = pytest.mark.skipif(DEVICE is None, reason="needs a GPU; test_stand_in.py runs it too")
+needs_cuda = pytest.mark.skipif(not IS_REAL, reason="needs a real GPU")
 
-
-def network(*widths):
-    return nn.Sequential(nn.Linear(*widths[:2]), nn.Tanh(), nn.Linear(*widths[1:]))
-
-
-class OwnLayer(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.gate = nn.Linear(2 * WIDTH, WIDTH)
-
-    def message(self, src, dst, edge):
-        return self.gate(torch.cat([src, dst], -1)).sigmoid() * src
-
-    def forward(self, x, graph):
-        return gnn.propagate(graph, self.message, "mean", src=x, dst=x)
-
-
-LAYERS = {  # each layer, and the rows of its edge data
-    "GCN": (lambda: gnn.nn.GCNConv(WIDTH, 47), []),
-    "weighted GCN": (lambda: gnn.nn.GCNConv(WIDTH, 300), [()]),
-    "SAGE": (lambda: gnn.nn.SAGEConv(WIDTH, 16, ["mean", "max", "std"]), []),
-    "GINE": (lambda: gnn.nn.GINEConv(network(WIDTH, 8, 8)), [(WIDTH,)]),
-    "GAT": (lambda: gnn.nn.GATConv(WIDTH, 16, 4), []),
-    "GAT with edges": (lambda: gnn.nn.GATConv(WIDTH, 7, 3, edge_dim=2), [(2,)]),
-    "GATv2": (lambda: gnn.nn.GATv2Conv(WIDTH, 64, 4), []),
-    "Transformer": (lambda: gnn.nn.TransformerConv(WIDTH, 8, 8, edge_dim=3), [(3,)]),
-    "APPNP": (lambda: gnn.nn.APPNP(5, 0.1), []),
-    "CG": (lambda: gnn.nn.CGConv(WIDTH, 2, "mean"), [(2,)]),
-    "deep Edge": (lambda: gnn.nn.EdgeConv(network(2 * WIDTH, 24, 8), "mean"), []),
-    "NN": (lambda: gnn.nn.NNConv(WIDTH, 4, network(2, 8, 4 * WIDTH), "mean"), [(2,)]),
-    "RGCN": (lambda: gnn.nn.RGCNConv(WIDTH, 70, 11), []),
-    "RGCN in blocks": (lambda: gnn.nn.RGCNConv(WIDTH, 12, 11, num_blocks=4, aggr="sum"), []),
-    "own": (OwnLayer, []),
-}
 COMMON = ["GCN", "GAT", "GATv2", "RGCN", "own"]
 
 
 def problem(name):
     """A layer on the device, and its arguments."""
     make, rows = LAYERS[name]
-    edges, relations = random_edges(NODES, NODES, EDGES), torch.randint(11, (EDGES,))
+    edges, relations = random_edges(NODES, NODES, EDGES), torch.randint(RELATIONS, (EDGES,))
     graph = gnn.Graph(edges, NODES, relations=relations).to(DEVICE)
     x = torch.randn(NODES, WIDTH, device=DEVICE, requires_grad=True)
     data = [torch.rand(EDGES, *row, device=DEVICE, requires_grad=True) for row in rows]
@@ -69,21 +44,27 @@ def results(call, layer, arguments):
 
 
 def exact_results(layer, arguments):
-    wide = copy.deepcopy(layer).double()
-    given = [x.double() if isinstance(x, torch.Tensor) else x for x in arguments]
+    """On the CPU, from edges that are checked and sorted afresh."""
+    (x, graph, *data), wide = arguments, copy.deepcopy(layer).to("cpu", torch.float64)
+    graph = gnn.Graph(graph.edge_index.cpu(), graph.num_nodes, relations=graph.relations.cpu())
+    x, *data = (each.to("cpu", torch.float64) for each in (x, *data))
     with gnn.backend("reference"):
-        return results(wide, wide, given)
+        return results(wide, wide, [x, graph, *data])
 
 
 def assert_near(found, expected, tolerance=1e-4):
     """By norms. A gradient that is zero in exact arithmetic is measured against the largest."""
     floor = 1e-2 * max(x.norm() for x in expected[1:])
     for ours, exact in zip(found, expected, strict=True):
-        assert (ours - exact).norm() <= tolerance * max(exact.norm(), floor)
+        assert (ours.cpu() - exact.cpu()).norm() <= tolerance * float(max(exact.norm(), floor))
 
 
 @contextmanager
 def counting_waits():
+    if not IS_REAL:
+        with stand_in.counting() as counts:
+            yield counts.waits
+        return
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         waits = []
@@ -100,9 +81,10 @@ def counting_waits():
 @pytest.mark.parametrize("name", LAYERS)
 def test_float32_is_accurate_and_repeats(name):
     layer, arguments = problem(name)
-    first, second = (results(layer, layer, arguments) for _ in range(2))
+    first = results(layer, layer, arguments)
     assert_near(first, exact_results(layer, arguments))
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    if IS_REAL:
+        torch.testing.assert_close(first, results(layer, layer, arguments), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -121,6 +103,7 @@ def test_checkpoint_gives_the_same_bits(name):
     torch.testing.assert_close(found, results(layer, layer, arguments), rtol=0, atol=0)
 
 
+@needs_cuda
 @pytest.mark.parametrize("name", COMMON)
 def test_a_warm_step_never_waits_and_can_be_captured(name):
     layer, (x, graph) = problem(name)
@@ -142,6 +125,7 @@ def test_a_warm_step_never_waits_and_can_be_captured(name):
     torch.testing.assert_close(found, step(), rtol=0, atol=0)
 
 
+@needs_cuda
 @pytest.mark.parametrize(
     ("name", "mode"), [("GAT", None), ("own", None), ("RGCN", None), ("GCN", "reduce-overhead")]
 )
@@ -163,6 +147,7 @@ def test_operands_that_are_not_aligned():
         assert torch.equal(gnn.propagate(graph, reduce="max", src=x), expected)
 
 
+@needs_cuda
 def test_positions_past_2_to_the_31():
     rows = 2**25 + 9
     x = torch.zeros(rows, 64, dtype=torch.bfloat16, device=DEVICE)
@@ -176,9 +161,10 @@ def test_positions_past_2_to_the_31():
 
 @pytest.mark.parametrize("groups", [1, 2, 40])
 def test_convolution_on_a_mask(groups):
-    conv, mask = gnn.nn.Conv2d(40, 40, 3, padding=1, groups=groups), torch.rand(70, 90) < 0.3
+    size = (70, 90) if IS_REAL else (5, 6)
+    conv, mask = gnn.nn.Conv2d(40, 40, 3, padding=1, groups=groups), torch.rand(size) < 0.3
     conv, mask = conv.to(DEVICE), mask.to(DEVICE)
-    x, grid = torch.randn(3, 40, 70, 90, device=DEVICE).requires_grad_(), gnn.Grid((70, 90), mask)
+    x, grid = torch.randn(3, 40, *size, device=DEVICE).requires_grad_(), gnn.Grid(size, mask)
     with gnn.backend("sparse"):
         found = results(lambda x: conv(grid.signal(x)).dense(), conv, [x])
     wide = copy.deepcopy(conv).double()
@@ -196,29 +182,146 @@ def test_a_lifted_pyg_model():
 def labelled_graphs():
     """The label is the mean of a feature."""
     members = []
-    for size in torch.randint(5, 30, (300,)).tolist():
+    for size in torch.randint(5, 30, (300 if IS_REAL else 20,)).tolist():
         graph, x = gnn.Graph(torch.randint(size, (2, 2 * size)), size), torch.randn(size, 4)
         members.append(gnn.data.GraphData(graph, x + torch.randn(4), None))
         members[-1].y = members[-1].x[:, :1].mean(0, keepdim=True)
     return gnn.data.GraphSet.from_graphs(members)
 
 
-@pytest.mark.parametrize("kind", ["nodes", "sampled nodes", "graphs"])
-def test_fit_repeats_and_its_model_opens_on_the_cpu(kind, tmp_path):
-    data = labelled_graphs() if kind == "graphs" else labelled_graph("alike")
-    options = {"fanouts": (5, 5), "batch_size": 100} if kind == "sampled nodes" else {}
+def fitted(kind, **options):
+    torch.manual_seed(0)
+    data = (
+        labelled_graphs() if kind == "graphs" else labelled_graph("alike", 1000 if IS_REAL else 60)
+    )
+    if kind == "sampled nodes":
+        model = gnn.models.GraphSAGE(4, 16, 2, 2)
+        options |= {"fanouts": (5, 5), "batch_size": 100}
+    else:
+        model = (
+            gnn.models.for_data(data) if IS_REAL or kind == "graphs" else gnn.models.GCN(4, 8, 2, 2)
+        )
+    report = gnn.fit(model, data, epochs=20 if IS_REAL else 2, progress=False, **options)
+    return model, data, report
 
-    def fitted():
-        torch.manual_seed(0)
-        model = gnn.models.GraphSAGE(4, 16, 2, 2) if options else gnn.models.for_data(data)
-        report = gnn.fit(model.to(DEVICE), data, epochs=20, progress=False, **options)
-        return model, report
 
-    (model, report), (again, _) = fitted(), fitted()
+KINDS = ["nodes", "sampled nodes", "graphs"]
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", [None, "bf16"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_fit_learns_and_repeats(kind, precision):
+    model, _, report = fitted(kind, device=DEVICE, precision=precision)
+    again, _, _ = fitted(kind, device=DEVICE, precision=precision)
     assert report.test["r2" if kind == "graphs" else "accuracy"] > 0.8
     torch.testing.assert_close(model.state_dict(), again.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fitted_model_opens_on_the_cpu_and_visits_the_device(kind, tmp_path):
+    model, data, _ = fitted(kind, device=DEVICE, checkpoint=tmp_path / "checkpoint")
+    assert next(model.parameters()).device.type == DEVICE
     gnn.save(model, tmp_path / "model.safetensors")
     loaded = gnn.load(tmp_path / "model.safetensors")
-    torch.testing.assert_close(
-        gnn.predict(loaded, data), gnn.predict(model, data), rtol=1e-4, atol=1e-4
-    )
+    on_cpu = gnn.predict(loaded, data)
+    torch.testing.assert_close(gnn.predict(model, data), on_cpu, rtol=1e-4, atol=1e-4)
+    narrow = gnn.predict(loaded, data, device=DEVICE, precision="bf16")
+    assert 0 < (narrow - on_cpu).norm() < 0.02 * on_cpu.norm()
+    assert next(loaded.parameters()).is_cpu
+
+
+def test_layerwise_scores_reach_a_group_that_serves_only_the_device(monkeypatch):
+    def all_reduce(values):
+        assert values.device.type == DEVICE
+        values.mul_(2)
+
+    monkeypatch.setattr(workers, "count", lambda: 2)
+    monkeypatch.setattr(workers, "_SENT_NUMBERS", 7)
+    monkeypatch.setattr(torch.distributed, "get_backend_config", lambda: f"{DEVICE}:nccl")
+    monkeypatch.setattr(torch.distributed, "all_reduce", all_reduce)
+    scores = torch.randn(10, 3)
+    assert torch.equal(workers.total(scores.clone()), 2 * scores)
+
+
+VIEWS = {
+    "r": lambda graph: graph.reversed(),
+    "n": gnn.Graph.without_self_loops,
+    "l": lambda graph: graph.with_self_loops(keep_existing=True),
+}
+
+
+@given(
+    nodes=st.integers(1, 12),
+    edges=st.integers(0, 150),
+    steps=st.text("rnl", max_size=4),
+    is_moved=st.booleans(),
+    is_sorted=st.booleans(),
+)
+@settings(max_examples=40)
+def test_forms_of_views_need_no_wait(monkeypatch, nodes, edges, steps, is_moved, is_sorted):
+    monkeypatch.setitem(csr.SEGMENT_EDGES, DEVICE, 3)
+    ids, x = random_edges(nodes, nodes, edges), torch.randint(99, (nodes, 2)).float()
+    host = graph = gnn.Graph(ids, nodes)
+    for step in steps:
+        host = VIEWS[step](host)
+    if is_sorted:
+        host.csr()
+    graph, on_device = graph if is_moved else gnn.Graph(ids.to(DEVICE), nodes), x.to(DEVICE)
+    with counting_waits() as waits:
+        graph = graph.to(DEVICE)
+        for step in steps:
+            graph = VIEWS[step](graph)
+        found = gnn.propagate(graph, src=on_device)
+    sources, targets = host.edge_index
+    assert waits == []
+    assert torch.equal(found.cpu(), torch.zeros_like(x).index_add_(0, targets, x[sources]))
+
+
+@pytest.mark.parametrize("bad", [-1, NODES, 2**32])
+def test_ids_out_of_range_are_named(bad):
+    edges = random_edges(NODES, NODES, EDGES)
+    edges[1, 7] = bad
+    with pytest.raises(ValueError, match=r"edge 7 .* is out of range"):
+        gnn.Graph(edges.to(DEVICE), NODES)
+
+
+def test_a_raw_edge_index_that_changes_is_followed():
+    edges, x = random_edges(NODES, NODES, EDGES).to(DEVICE), torch.randn(NODES, 4, device=DEVICE)
+    gnn.propagate(edges, src=x)
+    edges[1].copy_(edges[1].flip(0))
+    assert torch.equal(gnn.propagate(edges, src=x), gnn.propagate(edges.clone(), src=x))
+    if not IS_REAL:  # a real device takes no more work after such an error
+        edges.data[0] = 0
+        with pytest.raises(RuntimeError, match="changed in place"):
+            gnn.propagate(edges, src=x)
+
+
+@pytest.mark.skipif(IS_REAL, reason="a real device takes no more work after such an error")
+def test_checks_that_the_device_makes():
+    layer, (x, graph, weight) = problem("weighted GCN")
+    with pytest.raises(RuntimeError, match="negative sum"):
+        layer(x, graph, -9 * weight)
+    with pytest.raises(RuntimeError, match="ids must be from 0 to 4"):
+        gnn.nn.RGCNConv(5, 2, RELATIONS).to(DEVICE)(torch.arange(NODES, device=DEVICE), graph)
+
+
+@pytest.mark.parametrize("size", [5, 50])
+def test_attention_within_moved_batches(size):
+    sizes = [size, 3, size + 2]
+    batch = gnn.batch(gnn.Graph(random_edges(count, count, 9), count) for count in sizes)
+    layer, x = gnn.nn.GPSConv(8, None, norm=None), torch.randn(sum(sizes), 8)
+    expected, layer, x = layer(x, batch), layer.to(DEVICE), x.to(DEVICE)
+    with counting_waits() as waits:
+        found = layer(x, batch.to(DEVICE))
+    assert waits == []
+    torch.testing.assert_close(found.cpu(), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_sampled_blocks_give_what_they_do_on_the_cpu():
+    data, model = labelled_graph("alike", 60), gnn.models.GCN(4, 8, 2, 2).eval()
+    sample = next(iter(gnn.data.NeighborLoader(data.graph, None, [9, 9], 10)))
+    x = data.x[sample.nodes]
+    expected = model(x, sample.blocks)
+    found = model.to(DEVICE)(x.to(DEVICE), sample.to(DEVICE).blocks)
+    torch.testing.assert_close(found.cpu(), expected, rtol=1e-4, atol=1e-4)

@@ -1,13 +1,17 @@
 """What `benchmarks.gpu` times: for each case, a step of graphnn and of each peer."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cache, partial
-from itertools import cycle
+from itertools import chain, cycle, repeat
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch.nn.functional import cross_entropy
 from torch_geometric import nn as pyg
+from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader
 
 import graphnn as gnn
 from benchmarks.classic import training
@@ -31,7 +35,7 @@ GRAPHS = {
 @cache
 def edges_of(graph: str, device: str) -> tuple[Tensor, int]:
     """Sorted by target, which suits PyG."""
-    edges, nodes = GRAPHS[graph]()
+    edges, nodes = GRAPHS[graph]() if device == "cuda" else power_law(50, 300)
     return edges[:, edges[1].argsort(stable=True)].to(device), nodes
 
 
@@ -40,7 +44,10 @@ def gather(graph: str, width: int, device: str) -> Steps:
     edges, nodes = edges_of(graph, device)
     x, ours = torch.randn(nodes, width, device=device), gnn.Graph(edges, nodes)
     offsets, sources, _ = ours.csr()
-    matrix = torch.sparse_csr_tensor(offsets, sources, x.new_ones(len(sources)), (nodes, nodes))
+    if device == "cuda":
+        matrix = torch.sparse_csr_tensor(offsets, sources, x.new_ones(len(sources)), (nodes, nodes))
+    else:  # the stand-in has no sparse tensors
+        matrix = x.new_zeros(nodes, nodes)
     return {"graphnn": lambda: gnn.propagate(ours, src=x), "cusparse": lambda: matrix @ x}
 
 
@@ -94,8 +101,44 @@ def whole_graph(name: str, graph: str, device: str) -> Steps:
     }
 
 
+def lifted(name: str, device: str) -> Steps:
+    """The same, for PyG's own model after `lift`."""
+    edges, nodes = edges_of("power-law", device)
+    x, y = torch.randn(nodes, 128, device=device), torch.randint(CLASSES, (nodes,), device=device)
+    model = getattr(pyg, name)(128, 128, 3, CLASSES, **({"heads": 4} if name == "GAT" else {}))
+    models = {"graphnn": gnn.lift(deepcopy(model)), "pyg": model}
+    return {
+        key: step_of(each.to(device), lambda model: cross_entropy(model(x, edges), y), ADAM)
+        for key, each in models.items()
+    }
+
+
+def loaded_batches(device: str) -> Steps:
+    """A step of GIN on 128 molecules, which each library's own loader brings from the host."""
+    members = []
+    for seed in range(256):
+        edges, nodes = molecules(1, seed)
+        members.append(Data(torch.randn(nodes, 32), edges, y=torch.randint(CLASSES, (1,))))
+    loaders = gnn.data.GraphLoader(members, 128, True), DataLoader(members, 128, True)
+    ours, theirs = (chain.from_iterable(repeat(loader)) for loader in loaders)
+
+    def our_loss(model: Module) -> Tensor:
+        batch = next(ours).to(device)
+        return cross_entropy(gnn.readout(batch.graph, model(batch.x, batch.graph)), batch.y)
+
+    def their_loss(model: Module) -> Tensor:
+        batch = next(theirs).to(device, non_blocking=True)
+        rows = model(batch.x, batch.edge_index)
+        return cross_entropy(pyg.global_add_pool(rows, batch.batch, batch.num_graphs), batch.y)
+
+    return {
+        "graphnn": step_of(gnn.models.GIN(32, 128, 5, CLASSES).to(device), our_loss, ADAM),
+        "pyg": step_of(pyg.GIN(32, 128, 5, CLASSES).to(device), their_loss, ADAM),
+    }
+
+
 def new_batches(name: str, device: str) -> Steps:
-    """The same on 256 molecules, whose raw edges are new at every step."""
+    """A training step on 256 molecules, whose raw edges are new at every step."""
     edges, nodes = molecules(256)
     batches = cycle([edges[:, torch.randperm(edges.shape[1])].to(device) for _ in range(4)])
     x, y = torch.randn(nodes, 128, device=device), torch.randint(CLASSES, (nodes,), device=device)
@@ -121,6 +164,8 @@ def cases() -> dict[str, Callable[[str], Steps]]:
         *(("attention", layer, name, *size) for name in ATTENDING for size in sizes),
         *(("message", message, name, "power-law") for name in REDUCTIONS),
         *(("layer", layer, name, *size) for name in GATHERING for size in sizes[:2]),
+        *(("lifted", lifted, name) for name in models),
+        ("loader", loaded_batches),
         *(("batches", new_batches, name) for name in models),
         *(("RGCN", relational, count, 128) for count in (8, 474)),
         *(("gather", gather, graph, width) for graph in large for width in (16, 47, 64, 256)),

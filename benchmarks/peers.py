@@ -49,7 +49,8 @@ def pyg_steps(name: str, x: Tensor, edges: Tensor, compiled: bool) -> dict[str, 
         options = {"add_self_loops": False}
     layer = make_layer(pyg, name, width, **options).to(x.device)
     steps = {"pyg": forward_and_backward(layer, x, edges, *weights)}
-    if name in GATHERING:  # PyG turns a CSR matrix back into an edge list for attention
+    # PyG turns a CSR matrix back into an edge list for attention.
+    if name in GATHERING and (x.is_cpu or x.is_cuda):
         matrix = to_torch_csr_tensor(edges.flip(0), *weights, size=(nodes, nodes))
         steps["pyg-csr"] = forward_and_backward(layer, x, matrix)
     if compiled:

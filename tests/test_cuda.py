@@ -302,8 +302,9 @@ def test_checks_that_the_device_makes():
     layer, (x, graph, weight) = problem("weighted GCN")
     with pytest.raises(RuntimeError, match="negative sum"):
         layer(x, graph, -9 * weight)
+    by_id = gnn.nn.RGCNConv(5, 2, RELATIONS, root_weight=False).to(DEVICE)
     with pytest.raises(RuntimeError, match="ids must be from 0 to 4"):
-        gnn.nn.RGCNConv(5, 2, RELATIONS).to(DEVICE)(torch.arange(NODES, device=DEVICE), graph)
+        by_id(torch.arange(NODES, device=DEVICE), graph)
 
 
 @pytest.mark.parametrize("size", [5, 50])

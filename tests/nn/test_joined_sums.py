@@ -138,3 +138,22 @@ def test_the_bits_depend_on_neither_threads_nor_recomputing():
         torch.set_num_threads(threads)
     again = results(lambda layer, *given: layer(*given), layer, x, rest)
     torch.testing.assert_close(first, again, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("outputs", [63, 64])
+def test_the_nan_of_a_node_that_sends_nothing_reaches_no_gradient(outputs):
+    _, _, x, (edges,) = problem("SAGE")
+    layer = gnn.nn.SAGEConv(64, outputs, root_weight=False)
+    x.detach()[5] = torch.nan
+    layer(x, edges[:, edges[0] != 5]).sum().backward()
+    assert layer.lin_l.weight.grad.isfinite().all() and not x.grad[5].any()
+
+
+@pytest.mark.parametrize("outputs", [63, 64])
+def test_a_hook_sees_only_its_own_map(outputs):
+    _, _, x, rest = problem("SAGE")
+    ours, theirs = gnn.nn.SAGEConv(64, outputs), pyg.SAGEConv(64, outputs).double()
+    theirs.load_state_dict(ours.state_dict())
+    for layer in (ours, theirs):
+        layer.lin_l.register_forward_hook(lambda _, given, out: out.tanh())
+    assert_agree(ours, theirs, x, rest)

@@ -16,12 +16,13 @@ from graphnn.nn.graph.base import (
     nodes_last,
     pair,
 )
-from graphnn.nn.graph.projection import Projection, projection
+from graphnn.nn.graph.projection import Projection, is_plain_map, projection
 from graphnn.ops import SparseFeatures, messages
 from graphnn.ops.adjacency import edge_weights
 from graphnn.ops.aggregation import Aggr
 from graphnn.ops.mapped_sums import SparseMatrix, mapped_sums
 from graphnn.ops.nodes.sparse_features import Features
+from graphnn.ops.unused_nodes import with_used_rows
 
 
 class _NeighboursAndSelf(GraphLayer):
@@ -42,19 +43,31 @@ class _NeighboursAndSelf(GraphLayer):
         maps = [lin] if lin_own is None else [lin, lin_own]
         if (lin_own is None or dst is src) and self.can_join(graph, src, weight, maps, lin.bias):
             sparse, matrices = SparseMatrix(graph, weight=weight), [each.weight for each in maps]
+            src = _used(graph, src) if lin_own is None else src
             return mapped_sums(sparse, self.reduction, src, lin.bias, *matrices)
-        own = None if lin_own is None else lin_own(dst)
+        own, is_plain = None if lin_own is None else lin_own(dst), is_plain_map(lin)
         # `lin` commutes with sums and means, so the narrower side of it can cross the edges.
         is_narrowed = isinstance(src, SparseFeatures) or (
             self.out_channels < src.shape[-1] and graph.num_src <= graph.num_dst
         )
-        if not (is_narrowed and self.reduction.is_linear) or self.has_message_hooks:
+        if not (is_narrowed and is_plain and self.reduction.is_linear) or self.has_message_hooks:
             h = send(graph, message, self.reduction, src=nodes_first(dense(src)), edge=weight)
-            return lin(nodes_last(h), plus=own)
+            if is_plain or own is None:
+                return lin(nodes_last(h)) if own is None else lin(nodes_last(h), plus=own)
+            return lin(nodes_last(h)) + own  # a hook must see the result of `lin` alone
+        if own is None or dst is not src:
+            src = _used(graph, src)
         h = nodes_first(lin(src, add_bias=False))
         plus = None if own is None else nodes_first(own)
         out = nodes_last(send(graph, message, self.reduction, src=h, edge=weight, plus=plus))
         return out if lin.bias is None else out + lin.bias.to(out.dtype)
+
+
+def _used(graph: Graph, src: Any) -> Any:
+    """Mapping the sources first would bring the NaN of one that sends nothing into the gradient."""
+    if isinstance(src, SparseFeatures) or not (torch.is_grad_enabled() and graph.num_src):
+        return src
+    return nodes_last(with_used_rows(graph.reversed(), nodes_first(src)))
 
 
 class SAGEConv(_NeighboursAndSelf):

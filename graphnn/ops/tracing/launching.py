@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.kernels.devices import FLOATS
@@ -13,14 +12,12 @@ from graphnn.kernels.program.launching import fits
 from graphnn.kernels.program.op import evaluate as run_program
 from graphnn.kernels.program.program import SHARED, Input, Program
 from graphnn.ops.checks import check_plus
-from graphnn.ops.degree import degree_power
-from graphnn.ops.reductions.base import align
 from graphnn.ops.tracing.leaves import as_input
 from graphnn.ops.tracing.plans import Kernel, NodeWork, Plan, with_plus
 from graphnn.ops.tracing.stages import Evaluation
 from graphnn.ops.tracing.terms import SRC, Term
+from graphnn.ops.unused_nodes import with_used_rows
 from graphnn.runtime.modes import is_plain_eager, is_tracing
-from graphnn.runtime.transfers import GPUS
 
 if TYPE_CHECKING:
     from graphnn.ops.routes.call import Call
@@ -90,20 +87,6 @@ def _on_used_nodes(graph: Graph, work: NodeWork, inputs: list[Any]) -> list[Any]
         return inputs
     inputs = [*inputs]
     for term in work.inputs:
-        side, x = graph.reversed() if term.side == SRC else graph, inputs[term.position]
-        if is_plain_eager() and not graph.is_traced() and graph.device.type not in GPUS:
-            unused, used = side.derive("unused", lambda side=side: _unused(side))  # type: ignore[misc]
-            if len(unused):
-                spare = x.detach()[used].expand(len(unused), *x.shape[1:])
-                inputs[term.position] = x.index_copy(0, unused, spare)
-        elif side.num_dst:  # their number would depend on the ids, and a GPU would be waited for
-            share = degree_power(side, -1.0, torch.float32)
-            spare = x.detach().index_select(0, share.argmax().view(1))
-            inputs[term.position] = torch.where(align(share > 0, x), x, spare)
+        side = graph.reversed() if term.side == SRC else graph
+        inputs[term.position] = with_used_rows(side, inputs[term.position])
     return inputs
-
-
-def _unused(graph: Graph) -> tuple[Tensor, Tensor]:
-    """The targets without an edge, and one that has the most."""
-    degree = graph.csr().offsets.diff()
-    return (degree == 0).nonzero().squeeze(1), degree.argmax().view(1)

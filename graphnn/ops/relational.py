@@ -18,7 +18,7 @@ from graphnn.runtime.transfers import GPUS, require
 def relations_of(graph: Graph, given: Tensor | None) -> Tensor:
     """The `given` relation of each edge, or else the graph's own."""
     if given is not None:
-        check_rows(graph, given, "the relations", graph.num_edges, "edges")
+        check_rows(graph, given, "the list of relations (edge_type)", graph.num_edges, "edges")
         ids = as_ids(given, "relations")
         return ids if ids.dtype in (torch.int32, torch.int64) else ids.int()
     if (own := graph.relation_ids()) is None:

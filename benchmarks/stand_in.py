@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial, partialmethod
+from operator import methodcaller
 from types import SimpleNamespace
 from typing import Any
 
@@ -42,6 +43,7 @@ _WAITING = {
     *("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive"),
 }
 """On CUDA these wait for the device, to learn a value or the size of their result."""
+_WIDE = ("layer_norm", "group_norm")
 _INDEXING = {"index", "index_put_", "_index_put_impl_"}
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -187,6 +189,11 @@ def _deep_copy(x: Tensor, usual: Any, memo: dict[int, Any]) -> Tensor:
     return x.detach().clone().requires_grad_(x.requires_grad)
 
 
+def _reduced(x: Tensor, usual: Any, protocol: int) -> Any:
+    """For pickle, for the same reason."""
+    return (methodcaller("to", NAME), (x.cpu(),)) if x.device.type == NAME else usual(x, protocol)
+
+
 def _pin(x: Tensor) -> Tensor:
     pinned = x.clone()
     _pinned[pinned.data_ptr()] = pinned
@@ -217,8 +224,8 @@ class _Module(_DummyBackendModule):
 
 
 def _cast(op: Any, *args: Any, **kwargs: Any) -> Any:
-    """Autocast, for the products."""
-    dtype = torch.get_autocast_dtype(NAME)
+    """Autocast: products are narrow, and a few others wide."""
+    dtype = torch.float32 if op.__name__.startswith(_WIDE) else torch.get_autocast_dtype(NAME)
 
     def narrowed(x: Tensor) -> Tensor:
         return x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
@@ -243,9 +250,10 @@ def _register_with_torch() -> None:
     named.impl("resize_", _resize, "PrivateUse1")
     for op in (aten.convolution.default, aten.convolution_backward.default):
         named.impl(op, partial(_run, op), "PrivateUse1")
-    for name in ("linear", "matmul", "mm", "bmm", "addmm"):
+    for name in ("linear", "matmul", "mm", "bmm", "addmm", *_WIDE):
         named.impl(name, partial(_cast, getattr(aten, name).default), "AutocastPrivateUse1")
     Tensor.__deepcopy__ = partialmethod(_deep_copy, Tensor.__deepcopy__)
+    Tensor.__reduce_ex__ = partialmethod(_reduced, Tensor.__reduce_ex__)
     Tensor.pin_memory = _pin
     Tensor.is_pinned = lambda x: x.data_ptr() in _pinned
 

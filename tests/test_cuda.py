@@ -1,6 +1,7 @@
 """Layers and whole programs on a GPU, or on its stand-in, which shows no races."""
 
 import copy
+import pickle
 import warnings
 from contextlib import contextmanager
 
@@ -56,7 +57,7 @@ def assert_near(found, expected, tolerance=1e-4):
     """By norms. A gradient that is zero in exact arithmetic is measured against the largest."""
     floor = 1e-2 * max(x.norm() for x in expected[1:])
     for ours, exact in zip(found, expected, strict=True):
-        assert (ours.cpu() - exact.cpu()).norm() <= tolerance * float(max(exact.norm(), floor))
+        assert (ours.cpu() - exact.cpu()).norm() <= tolerance * max(exact.norm(), floor).cpu()
 
 
 @contextmanager
@@ -220,7 +221,9 @@ def test_fit_learns_and_repeats(kind, precision):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fitted_model_opens_on_the_cpu_and_visits_the_device(kind, tmp_path):
-    model, data, _ = fitted(kind, device=DEVICE, checkpoint=tmp_path / "checkpoint")
+    model, data, _ = fitted(
+        kind, device=DEVICE, precision="bf16", checkpoint=tmp_path / "checkpoint"
+    )
     assert next(model.parameters()).device.type == DEVICE
     gnn.save(model, tmp_path / "model.safetensors")
     loaded = gnn.load(tmp_path / "model.safetensors")
@@ -284,6 +287,11 @@ def test_ids_out_of_range_are_named(bad):
     edges[1, 7] = bad
     with pytest.raises(ValueError, match=r"edge 7 .* is out of range"):
         gnn.Graph(edges.to(DEVICE), NODES)
+
+
+def test_a_moved_graph_can_be_pickled():
+    graph = gnn.Graph(random_edges(NODES, NODES, EDGES), NODES).to(DEVICE).with_self_loops()
+    assert torch.equal(pickle.loads(pickle.dumps(graph)).edge_index, graph.edge_index)
 
 
 def test_a_raw_edge_index_that_changes_is_followed():

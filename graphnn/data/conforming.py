@@ -8,7 +8,7 @@ from graphnn.data.directions import with_opposites
 from graphnn.data.graph_data import GraphData
 from graphnn.data.known_nodes import is_far_from, plain_ids, positions_among
 from graphnn.data.molecules import Molecules
-from graphnn.data.rereading import with_features_of
+from graphnn.data.rereading import with_conditions_of, with_features_of
 from graphnn.data.schema.description import EdgeSchema
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.spelling import listed, name_key, quoted
@@ -21,7 +21,7 @@ def conformed(data: Any, task: Task, will_be_edited: bool = False) -> Any:
     """`data` as the description in `task` reads it. What the caller has edited stays as it is."""
     if isinstance(data, Molecules):
         _check_same_columns(data.source, task)
-        return data.prepared(task.schema)
+        return with_conditions_of(data, task).prepared(task.schema)
     if not isinstance(data, GraphData):
         return data
     _check_same_columns(data.source, task)

@@ -65,7 +65,9 @@ def as_matrix(x: Tensor) -> Tensor:
 def measurements(data: Data) -> dict[str, Tensor]:
     """The features of the nodes and edges by name, less those that a `GraphSet` holds as flags."""
     if isinstance(data, GraphSet):
-        return {name: rows for name, rows in data.stored.items() if rows.dtype != torch.bool}
+        found = {name: rows for name, rows in data.stored.items() if rows.dtype != torch.bool}
+        conditions = getattr(data, "conditions", None)
+        return found if conditions is None else found | {"conditions": conditions}
     names = ("x", "edge_attr", "edge_weight")
     return {name: rows for name in names if (rows := getattr(data, name)) is not None}
 

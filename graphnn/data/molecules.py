@@ -12,10 +12,14 @@ import numpy
 import torch
 from torch import Tensor
 
-from graphnn.data.graph_set import GraphSet
+from graphnn.data.descriptors import descriptors
+from graphnn.data.graph_set import GraphBatch, GraphSet
 from graphnn.data.row_keys import graph_keys
+from graphnn.data.schema.bounds import Bounds
+from graphnn.data.schema.cells import Dialect
+from graphnn.data.schema.column import Column
 from graphnn.data.schema.description import Schema
-from graphnn.data.schema.sheet import array_labels, in_order_of
+from graphnn.data.schema.sheet import Sheet, array_labels, in_order_of
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.spelling import quoted
 from graphnn.data.schema.targets import Labels
@@ -43,7 +47,19 @@ class Molecules(GraphSet):
         smiles: the text of each molecule.
         is_valid: bool [rows].
         table: the cells of the file, indexed by line, for molecules that came from one.
+        structures: the SMILES that were featurised, in which a salt may have become its parent.
+        bounds: None, unless some labels were read as `>10` or the like. Then its `sides` [rows, T]
+            are 1 for a lower bound, -1 for an upper one, and 0 for an exact label.
     """
+
+    bounds: Bounds | None = None
+    _conditions: Tensor | None = (
+        None  # [rows, K], from further columns. They follow each atom's flags
+    )
+    frame_index: "pandas.Index | None" = None
+    """That of the DataFrame that was read, in which the index of `table` gives positions."""
+    _structures: list[str] | None = None
+    _descriptors: Tensor | None = None
 
     def __init__(
         self,
@@ -74,7 +90,56 @@ class Molecules(GraphSet):
         )
         self.source = Source(Schema(tuple(labels.columns)))
         self.is_valid = graph.membership().in_degree() > 0
+        self.bounds = bounds_of(labels)
         self._warn(first_row)
+
+    @property
+    def structures(self) -> list[str]:
+        return self._structures or self.smiles
+
+    @property
+    def conditions(self) -> Tensor | None:
+        """A copy of the further columns as numbers, [rows, K]."""
+        return None if self._conditions is None else self._conditions.clone()
+
+    @property
+    def x(self) -> Tensor | None:
+        return self._beside(super().x, self.graph, slice(None))
+
+    @property
+    def num_features(self) -> int:
+        return super().num_features + (0 if self._conditions is None else self._conditions.shape[1])
+
+    def batch(self, rows: Any) -> GraphBatch:
+        found = super().batch(rows)
+        return found._replace(x=self._beside(found.x, found.graph, found.rows))
+
+    def _beside(self, flags: Any, graph: Batch, rows: Any) -> Tensor:
+        if self._conditions is None:
+            return flags
+        return torch.cat([flags, self._conditions[rows][graph.graph_index].to(flags.dtype)], dim=1)
+
+    def with_conditions(self, values: Tensor | None, columns: Sequence[Column]) -> Self:
+        """A copy whose further inputs are `values` [rows, K], which the `columns` describe."""
+        new = copy(self)
+        new._conditions = values
+        new.source = replace(self.source, schema=self.source.schema.with_role("feature", columns))
+        return new
+
+    def sheet(self) -> Sheet:
+        """Its `table`, to be read by the rules for columns."""
+        assert self.table is not None
+        facts = self.table.attrs
+        origin, dialect = facts.get("path", "the table"), facts.get("dialect", Dialect())
+        return Sheet(self.table, [*self.table.columns], origin, dialect)
+
+    def described(self) -> GraphSet:
+        """Each molecule as one node, with its descriptors and then its further columns."""
+        if self._descriptors is None:
+            self._descriptors = descriptors(map(featuriser().parse, self.structures), len(self))
+        parts = [self._descriptors.to(torch.get_default_dtype()), self._conditions]
+        nodes = Batch(Graph([], len(self)), torch.ones(len(self)))
+        return GraphSet(nodes, torch.cat([part for part in parts if part is not None], dim=1))
 
     @property
     def schema(self) -> Schema:
@@ -115,6 +180,7 @@ class Molecules(GraphSet):
         )[rows]
         prepared = copy(self)
         prepared._members, prepared.stored = both._members, both.stored
+        prepared._structures, prepared._descriptors = smiles, None
         return prepared
 
     def random_split(self, fractions: Fractions = FRACTIONS, seed: int = 0) -> Split:
@@ -147,6 +213,12 @@ class Molecules(GraphSet):
         part = super()._subset(rows)
         part.smiles, part.is_valid = [self.smiles[row] for row in rows], self.is_valid[rows]
         part.table = None if self.table is None else self.table.iloc[rows]
+        part.bounds = self.bounds and self.bounds.of_rows(rows)
+        part._structures = self._structures and [self._structures[row] for row in rows]
+        part._conditions, part._descriptors = (
+            None if values is None else values[rows]
+            for values in (self._conditions, self._descriptors)
+        )
         return part
 
     def _warn(self, first_row: int) -> None:
@@ -167,6 +239,12 @@ class Molecules(GraphSet):
             "are not trained on, and are predicted as NaN.",
             stacklevel=4,
         )
+
+
+def bounds_of(labels: Labels) -> Bounds | None:
+    if labels.y is None or labels.sides is None:
+        return None
+    return Bounds(labels.y.detach().reshape(labels.sides.shape).to("cpu", copy=True), labels.sides)
 
 
 def featuriser() -> Any:

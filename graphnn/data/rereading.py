@@ -13,10 +13,11 @@ from numpy import ndarray
 from graphnn.data.graph_data import GraphData
 from graphnn.data.inputs import as_matrix
 from graphnn.data.known_nodes import positions_among
-from graphnn.data.schema.cells import Cells
+from graphnn.data.molecules import Molecules
+from graphnn.data.schema.cells import Cells, is_same_unit
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.sheet import side_by_side
-from graphnn.data.schema.spelling import folded, name_key, quoted
+from graphnn.data.schema.spelling import folded, listed, name_key, quoted
 from graphnn.data.task import Task
 
 _IS_STAND_IN = re.compile(r"x\[\d+]").fullmatch
@@ -44,6 +45,43 @@ def with_features_of(data: GraphData, task: Task) -> GraphData:
             f"the model was fitted to {task.num_features} features, not {data.num_features}"
         )
     return data
+
+
+def with_conditions_of(molecules: Molecules, task: Task) -> Molecules:
+    """With the further columns that the model takes, and no others."""
+    wanted = task.schema.of_role("feature")
+    if wanted == molecules.source.schema.of_role("feature"):
+        return molecules
+    if not wanted:
+        return molecules.with_conditions(None, ())
+    if molecules.table is None:
+        raise ValueError(
+            f"the model also needs {listed([column.name for column in wanted])}; "
+            "pass a file or a DataFrame with those columns beside the SMILES"
+        )
+    sheet = molecules.sheet()
+    blocks = []
+    for column in wanted:
+        at = sheet.find(column.name)
+        unit = sheet.unit_beside(at) if column.kind == "number" else ""
+        if unit and column.unit and not is_same_unit(unit, column.unit):
+            raise ValueError(
+                f"{column.name!r} is in {unit!r}, but the model has learned it in {column.unit!r}"
+            )
+        blocks.append(_with_warning_if_far(column.features(sheet.cells[at]), column))
+    return molecules.with_conditions(side_by_side(blocks), wanted)
+
+
+def _with_warning_if_far(values: ndarray, wanted: Column) -> ndarray:
+    if wanted.kind == "number" and any(wanted.scale) and len(values):
+        typical = numpy.median(values)
+        if abs(typical - wanted.fill[0]) > _FAR_OUT * wanted.scale[0]:
+            warnings.warn(
+                f"{quoted(wanted.name)} is typically {typical:.4g} here, but was around "
+                f"{wanted.fill[0]:.4g} in training; has its unit changed?",
+                stacklevel=2,
+            )
+    return values
 
 
 def _matched(wanted: list[Column], own: list[Column]) -> list[Column] | None:
@@ -79,15 +117,7 @@ class _Table:
         if not is_unedited.any() or not is_unedited.all():
             edited = self._from_x(wanted, own, is_plain=cells is None and self.was_read)
             values = numpy.where(is_unedited[:, None], values, edited)
-        if wanted.kind == "number" and any(wanted.scale) and len(values):
-            typical = numpy.median(values)
-            if abs(typical - wanted.fill[0]) > _FAR_OUT * wanted.scale[0]:
-                warnings.warn(
-                    f"{quoted(wanted.name)} is typically {typical:.4g} here, but was around "
-                    f"{wanted.fill[0]:.4g} in training; has its unit changed?",
-                    stacklevel=2,
-                )
-        return values
+        return _with_warning_if_far(values, wanted)
 
     @cached_property
     def _x(self) -> ndarray:

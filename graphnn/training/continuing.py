@@ -4,6 +4,7 @@ import re
 import warnings
 from copy import copy
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy
@@ -12,21 +13,34 @@ from torch import Tensor
 
 from graphnn.data.conforming import conformed
 from graphnn.data.graph_set import GraphSet
+from graphnn.data.molecules import Molecules
 from graphnn.data.schema.cells import Cells, is_same_unit
 from graphnn.data.schema.column import Column
+from graphnn.data.schema.description import Schema
 from graphnn.data.schema.kinds import kind_of
-from graphnn.data.schema.spelling import listed, name_key
+from graphnn.data.schema.spelling import listed, name_key, quoted
 from graphnn.data.task import Data, Task, are_flags, labels
 
 _IS_UNNAMED = re.compile(r"y\d*|column \d+").fullmatch
 _SIMILAR = 10  # times the old scale
+_COPY, _FEW_ROWS = 0.9999, 10  # a correlation, and the rows among which it could be chance
 
 
 def continued(earlier: Task, data: Data) -> tuple[Task, Data]:
     """`data` as the model reads it, with its labels in the order of the model's outputs."""
     if earlier.level != ("graph" if isinstance(data, GraphSet) else "node"):
         return replace(Task.of(data), paths=earlier.paths, fingerprints=earlier.fingerprints), data
-    data, targets = copy(conformed(data, earlier)), data.schema.of_role("target")
+    if isinstance(data, Molecules):
+        taken = {name_key(column.name) for column in earlier.schema.of_role("feature")}
+        if more := [
+            c.name for c in data.schema.of_role("feature") if name_key(c.name) not in taken
+        ]:
+            raise ValueError(
+                f"the model was fitted without {listed(more)}, and has no input for it"
+            )
+    read = data.schema
+    data, targets = copy(conformed(data, earlier)), read.of_role("target")
+    _check_inputs_hide_labels(earlier, read, data)
     if earlier.class_names:
         if _relabel_classes(earlier, data):
             return replace(earlier, class_names=[*data.class_names]), data  # type: ignore[misc]
@@ -36,6 +50,24 @@ def continued(earlier: Task, data: Data) -> tuple[Task, Data]:
     kept = ("target_names", "class_names", "is_binary", "mean", "scale")
     task = replace(earlier, **{name: getattr(new, name) for name in kept})
     return replace(task, schema=earlier.schema.with_role("target", targets)), data
+
+
+def _check_inputs_hide_labels(earlier: Task, read: Schema, data: Data) -> None:
+    """A column that the model takes may be the new target, or a copy of it."""
+    copies = [column for column in read.columns if "of the target" in column.note]
+    giving = {name_key(column.name) for column in (*read.of_role("target"), *copies)}
+    features = earlier.schema.of_role("feature")
+    leaks = [column.name for column in features if name_key(column.name) in giving]
+    conditions, y = getattr(data, "conditions", None), labels(data)
+    if conditions is not None and y.is_floating_point():
+        for label in y.cpu().T:
+            table = torch.cat([label[None], conditions.T])[:, ~label.isnan()]
+            is_copy = (table.corrcoef()[0, 1:].abs() > _COPY) & (table.shape[1] > _FEW_ROWS)
+            leaks += compress(earlier.schema.feature_names, is_copy.tolist())
+    if leaks:
+        raise ValueError(
+            f"the model takes {quoted(leaks[0])} as a feature, which would give these labels away"
+        )
 
 
 def rescaled(task: Task, earlier: Task | None, y: Tensor) -> Task:
@@ -92,7 +124,7 @@ def _relabel_measurements(earlier: Task, data: Any, targets: list[Column]) -> bo
     if not y.is_floating_point():  # a few whole numbers have been taken for classes
         cells = _as_cells(data, y)
         if kind_of(cells) not in ("number", "flag") or (
-            data.class_names is None and not earlier.is_binary[0]
+            data.class_names is None and not any(earlier.is_binary[:1])
         ):
             return False
         y = torch.tensor(cells.numbers(allows_truth=True), dtype=torch.get_default_dtype())[:, None]

@@ -103,7 +103,7 @@ def test_tables_as_people_save_them(tmp_path, monkeypatch, form, name):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("smiles,y\nC,1\n\nCC,>10\nCCC,2\n", "line 4: '>10' in 'y' is not a number"),
+        ("smiles,y\nC,1\n\nCC,>ten\nCCC,2\n", "line 4: '>ten' in 'y' is not a number"),
         ("smiles;y\nC;1,234\nCC;2\n", "line 2: '1,234' in 'y' is ambiguous"),
         ("smiles,y\n" + "C,1\n" * 300 + "CC,2,5\n", "line 302.* more than 2 cells"),
         ("smiles,y\n" + "C,1\n" * 300 + "CC,2,5,6,7\n", "line 302"),

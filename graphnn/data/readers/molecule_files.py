@@ -1,12 +1,12 @@
 """Molecules from tables of SMILES and from SD files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from graphnn.data.molecules import Molecules, featuriser
+from graphnn.data.molecules import Molecules, bounds_of, featuriser
 from graphnn.data.readers.files import suffix_of
 from graphnn.data.readers.formats import given_dialect, open_table, path_of
 from graphnn.data.readers.molecule_formats import Record, sd_records, smiles_records
@@ -37,6 +37,8 @@ def read_molecules(
     smiles: ColumnName | None = None,
     targets: ColumnName | Sequence[ColumnName] = (),
     *,
+    features: ColumnName | Sequence[ColumnName] = (),
+    types: Mapping[ColumnName, str] | None = None,
     classes: bool | None = None,
     split: ColumnName | None = None,
     **options: Any,
@@ -45,7 +47,10 @@ def read_molecules(
 
     Args:
         smiles: the column with the structures; by default the one with "smiles" in its name.
-        targets: the columns, or SD properties, to predict. An empty cell is a missing label.
+        targets: the columns, or SD properties, to predict. An empty cell is a missing label,
+            and one such as `>10` is a bound.
+        features: further columns to learn from, such as pH or a solvent. Every atom gets them.
+        types: for some of those, "number", "flag", "category", "date" or "vector".
         classes: whether the one target holds classes. By default words do and numbers do not.
             A column of 0 and 1 is a yes or no label, of which there may be several.
         split: the column that says "train", "val" or "test"; by default any that does.
@@ -61,19 +66,27 @@ def read_molecules(
     sheet = Sheet(table, [*table.columns], origin, dialect)
     sheet.take(structures, "structure")
     labels = sheet.take_targets(as_list(targets), classes, of_nodes=False)
-    masks = sheet.take_split(split)
-    molecules = molecules_in(table, structures, origin, path)
+    masks = sheet.take_split(split, as_list(features))
+    if structures in map(sheet.find, as_list(features)):
+        raise ValueError(f"{sheet.names[structures]!r} holds the molecules, and is no feature")
+    conditions = sheet.take_conditions(as_list(features), types or {})
+    molecules = molecules_in(table, structures, origin, path, dialect).with_conditions(
+        conditions, ()
+    )
     if not molecules.is_valid.any():
         raise ValueError(f"{origin}: nothing in {table.columns[structures]!r} is a valid molecule")
     molecules.y, molecules.class_names = labels.y, labels.class_names
-    molecules.target_names = labels.target_names
+    molecules.target_names, molecules.bounds = labels.target_names, bounds_of(labels)
     molecules.source = molecules.source.described(columns=sheet.columns())
+    molecules.frame_index = path.index if isinstance(path, pandas.DataFrame) else None
     vars(molecules).update(masks)
     return molecules
 
 
-def molecules_in(table: "pandas.DataFrame", structures: int, origin: str, source: Any) -> Molecules:
-    table.attrs["path"] = origin
+def molecules_in(
+    table: "pandas.DataFrame", structures: int, origin: str, source: Any, dialect: Dialect
+) -> Molecules:
+    table.attrs |= {"path": origin, "dialect": dialect}
     molecules = Molecules(table.iloc[:, structures], table=table)
     if file := path_of(source):
         molecules.source = replace(molecules.source, paths=(file.resolve(),))

@@ -5,15 +5,13 @@ from functools import cached_property
 import numpy
 from numpy import ndarray
 
-from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.kinds import FEW_VALUES
-from graphnn.data.schema.spelling import folded, listed, name_parts, number, quoted
+from graphnn.data.schema.spelling import folded, name_parts
 
 _COUNTER_NAMES = {"index", "idx", "unnamed", "row", "row number", "row num", "rownum", "row id"}
 _ID_ENDINGS = {"id", "no", "nr", "number", "key", "serial", "index", "uid", "record", "seq"}
 _STEADY_MEASURES = {"year", "age", "depth", "height", "distance", "dose", "temperature"}
-_QUALIFIERS = {"unit", "units", "relation", "qualifier", "operator"}
 _MADE_BY_A_MODEL = {
     "predicted",
     "prediction",
@@ -67,34 +65,6 @@ class Target:
         self.rows = numpy.flatnonzero(~numpy.isnan(labels))
         self.labels = labels[self.rows]
         self.class_words = {frozenset(name_parts(name)) for name in column.categories}
-
-    def check_is_unqualified(self, cells: Cells, is_beside: bool) -> None:
-        """Assay exports keep a measurement's unit, and any `>`, in columns of their own."""
-        words = set(name_parts(cells.name))
-        if (
-            self.column.kind != "number"
-            or not words & _QUALIFIERS
-            or not words <= _QUALIFIERS | self.words
-        ):
-            return
-        if (
-            cells.is_parsed
-            or not (is_beside or words & self.words)
-            or all(map(number, map(str, cells.sample)))
-        ):
-            return
-        codes, texts = cells.words()
-        found = sorted(
-            {texts[code].strip("'\" ") for code in numpy.unique(codes[self.rows])} - {"", "="}
-        )
-        if any(text[0] in "<>≤≥" for text in found) or (
-            words & {"unit", "units"} and len(set(map(folded, found))) > 1
-        ):
-            raise ValueError(
-                f"{cells.origin}: {quoted(cells.name)} holds {listed(found)}, so the numbers in "
-                f"{quoted(self.column.name)} are not all measurements in one unit; convert or "
-                "remove those rows, or remove that column"
-            )
 
     def is_predicted_by_name(self, name: str) -> bool:
         """Such as `predicted_label`, or `probability_a` for a class `a`."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy
@@ -14,6 +15,7 @@ from graphnn.data.schema.cells import Cells, Dialect, first_of
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.features import UselessColumnError, describe_feature
 from graphnn.data.schema.kinds import KINDS, kind_of
+from graphnn.data.schema.qualifiers import qualifiers_of
 from graphnn.data.schema.spelling import folded, listed, name_key, quoted
 from graphnn.data.schema.targets import Labels, describe_targets
 
@@ -106,14 +108,34 @@ class Sheet:
         labels = describe_targets([self.cells[at] for at in chosen], classes, of_nodes)
         self.described |= dict(zip(chosen, labels.columns, strict=True))
         self.compare_with(labels)
-        for place, target in zip(chosen, self._targets, strict=True):
-            for at in self._remaining():
-                # A unit follows its number, and a relation stands before it.
-                is_beside = at == place + 1 or (
-                    at == place - 1 and "unit" not in self.names[at].casefold()
-                )
-                target.check_is_unqualified(self.cells[at], is_beside)
-        return labels
+        sides = torch.zeros(self.num_rows, len(chosen), dtype=torch.int8, device="cpu")
+        sides = sides if labels.sides is None else labels.sides
+        for output, (at, target) in enumerate(zip(chosen, self._targets, strict=True)):
+            if target.column.kind == "number":
+                found = qualifiers_of(self.cells, at, target.rows, not of_nodes, not of_nodes)
+                self._note_unit(at, found.unit)
+                if found.sides is not None:
+                    given = torch.from_numpy(found.sides)
+                    sides[:, output] = given.where(given != 0, sides[:, output])
+        columns = [self.described[at] for at in chosen]
+        return Labels(columns, labels.y, sides if sides.any() else None)
+
+    def take_conditions(
+        self, features: Sequence[ColumnName], types: Mapping[ColumnName, str]
+    ) -> Tensor | None:
+        """`take_features`, for an assay, in which their units may stand in columns of their own."""
+        x = self.take_features(features, types)
+        for at in map(self.find, features):
+            if self.described[at].kind == "number":
+                self._note_unit(at, self.unit_beside(at))
+        return x
+
+    def unit_beside(self, at: int) -> str:
+        return qualifiers_of(self.cells, at, numpy.arange(self.num_rows), False, False).unit
+
+    def _note_unit(self, at: int, unit: str) -> None:
+        if unit and not self.described[at].unit and unit not in spelling.MULTIPLIERS:
+            self.described[at] = replace(self.described[at], unit=unit)
 
     def compare_with(self, labels: Labels) -> None:
         """Copies of these labels will be no features."""

@@ -13,6 +13,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from graphnn.data.schema import spelling
+from graphnn.data.schema.bounds import without_relations
 from graphnn.data.schema.cells import Cells, as_word
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.features import dialect_of
@@ -37,6 +38,8 @@ class Labels(NamedTuple):
 
     columns: list[Column]
     y: Tensor | None
+    sides: Tensor | None = None
+    """[rows, T], if some labels are only bounds: see `Bounds`."""
 
     @property
     def target_names(self) -> list[str] | None:
@@ -58,13 +61,23 @@ def describe_targets(columns: Sequence[Cells], classes: bool | None, of_nodes: b
                 "several targets must each be a number, or 0 and 1; pass one for classes"
             )
         classes = False
+    sides = numpy.zeros((len(columns[0]), len(columns)), numpy.int8)
+    if not (of_nodes or classes):
+        columns = [*columns]
+        for at, cells in enumerate(columns):
+            if not cells.is_parsed and kind_of(cells) == "number":
+                columns[at], sides[:, at] = without_relations(cells)
     described, values = zip(
         *(_describe(cells, classes, of_nodes) for cells in columns), strict=True
     )
     if described[0].kind == "category":
         return Labels([*described], torch.from_numpy(values[0]))
     y = torch.from_numpy(numpy.stack(values, axis=1))
-    return Labels([*described], y.to(torch.get_default_dtype()))
+    return Labels([*described], y.to(torch.get_default_dtype()), _if_any(sides))
+
+
+def _if_any(sides: ndarray) -> Tensor | None:
+    return torch.from_numpy(sides) if sides.any() else None
 
 
 def have_repeats(values: ndarray | Tensor, counts: ndarray | Tensor) -> bool:

@@ -16,6 +16,7 @@ from graphnn.data.schema.column import columns_named
 from graphnn.data.schema.description import Schema
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.split_columns import MASKS
+from graphnn.models.node_network import NodeNetwork
 from graphnn.models.scaling import Scaling
 from graphnn.models.stacks import Stack, _TwoLayers
 from graphnn.nn.graph.norms import BatchNorm
@@ -78,6 +79,7 @@ ADDED_ATTRIBUTES: dict[type, Callable[[State], State]] = {
     GraphData: lambda state: {"source": Source()},
     GraphSet: lambda state: {"source": Source(), "originals": [], **dict.fromkeys(MASKS)},
     LinkLoader: lambda state: {"_listed": None},
+    NodeNetwork: lambda state: {"unit_rows": False, "recipe": {}},
     Scaling: lambda state: {"has_outliers": False},
     Stack: lambda state: {"jk_mode": None, "act_first": False, "norm_with_batch": False},
     _TwoLayers: lambda state: {"act_first": False},

@@ -3,6 +3,7 @@
 from graphnn.models.committees import Choice, Ensemble
 from graphnn.models.deep_gcn import APPNP, GCNII
 from graphnn.models.defaults import for_data
+from graphnn.models.descriptor_network import DescriptorNetwork
 from graphnn.models.dmpnn import DMPNN
 from graphnn.models.encoder_decoder import EncoderDecoder
 from graphnn.models.forest import DecisionForest
@@ -20,7 +21,7 @@ from graphnn.models.images import (
 )
 from graphnn.models.layered import Layered
 from graphnn.models.mpnn import MPNN
-from graphnn.models.node_network import IdNetwork, NodeNetwork
+from graphnn.models.node_network import DeepNodeNetwork, IdNetwork, NodeNetwork
 from graphnn.models.perceptron import MLP
 from graphnn.models.scarselli import ScarselliGNN
 from graphnn.models.sequences import RecurrentModel, TransformerModel
@@ -39,6 +40,8 @@ __all__ = [
     "AlexNet",
     "Choice",
     "DecisionForest",
+    "DeepNodeNetwork",
+    "DescriptorNetwork",
     "EncoderDecoder",
     "Ensemble",
     "GoogLeNet",

@@ -28,6 +28,8 @@ class GraphNetwork(Model):
     Shapes: x [N, in_channels], edge_attr [E, edge_dim] -> [num_graphs, out_channels].
     """
 
+    label = "the graph"
+
     def __init__(
         self,
         in_channels: int,

@@ -5,13 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import LayerNorm, ModuleList, Parameter
+from torch.nn.functional import normalize
 
 from graphnn.graph import Block, Graph, as_graph
 from graphnn.graph.pairing import both_ways
 from graphnn.models.layered import Layered
 from graphnn.models.scaling import Scaling
-from graphnn.nn import APPNP, Dropout, SAGEConv
+from graphnn.nn import APPNP, BatchNorm1d, Dropout, GCNConv, SAGEConv, fused
 from graphnn.nn.graph.projection import projection
+from graphnn.ops import messages, propagate
 from graphnn.ops.nodes.sparse_features import Features, SparseFeatures
 
 
@@ -25,6 +27,9 @@ class NodeNetwork(Layered):
         is_weighted: whether those take `edge_weight`.
         two_way: sends messages against the edges too. Blocks are taken as they are.
         has_outliers: squeezes scaled features that lie far out.
+        alpha: the share of its own result that a node gets back at each of the `spread` steps.
+        unit_rows: scales each node's features to length 1, as suits words.
+        recipe: what `fit` changes in its defaults for a whole graph, such as `{"lr": 0.03}`.
 
     Shapes: x [N, in_channels], dense or sparse -> [N, out_channels].
     """
@@ -33,9 +38,11 @@ class NodeNetwork(Layered):
         self, in_channels: int, hidden_channels: int = 64, out_channels: int = 1,
         dropout: float = 0.5, *, hops: int = 0, spread: int = 0, is_weighted: bool = False,
         two_way: bool = False, input_dropout: float = 0.0,
-        has_outliers: bool = False,
+        has_outliers: bool = False, alpha: float = 0.1, unit_rows: bool = False,
+        recipe: dict[str, Any] | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
+        self.unit_rows, self.recipe = unit_rows, recipe or {}
         width, self.num_layers = hidden_channels, max(hops, 1)
         self.supports_edge_weight, self.two_way = is_weighted and spread > 0, two_way
         self.uses_edges = bool(hops or spread)
@@ -44,16 +51,14 @@ class NodeNetwork(Layered):
         self.embed, self.head = projection(in_channels, width), projection(width, out_channels)
         self.norms = ModuleList(LayerNorm(width) for _ in range(hops))
         self.convs = ModuleList(SAGEConv(width, width) for _ in range(hops))
-        self.spread = APPNP(spread, alpha=0.1) if spread else None
+        self.spread = APPNP(spread, alpha) if spread else None
 
     @property
     def takes_blocks(self) -> bool:
         return super().takes_blocks and self.spread is None
 
     def layer(self, depth: int, h: Any, graph: Graph | Tensor, **edge_data: Tensor) -> Tensor:
-        graph, weight = as_graph(graph, h.shape[0]), edge_data.get("edge_weight")
-        if self.two_way and not isinstance(graph, Block):
-            graph, weight = both_ways(graph), None if weight is None else torch.cat([weight] * 2)
+        graph, weight = self._followed(as_graph(graph, h.shape[0]), edge_data.get("edge_weight"))
         out = h if depth else self._embedded(h, graph).relu_()
         own = out[: graph.num_dst] if graph.is_bipartite else out
         if self.convs:
@@ -63,13 +68,71 @@ class NodeNetwork(Layered):
         out = self.head(self.dropout(own))
         return out if self.spread is None else self.spread(out, graph, weight)
 
+    @property
+    def label(self) -> str:
+        """What a report calls it."""
+        if self.spread is not None:
+            pulled = " with consistency" * bool(self.recipe.get("consistency"))
+            return f"{self.spread.K} smoothing steps{pulled}"
+        return f"{len(self.convs)} hops" if self.convs else "no edges"
+
+    def smoothed(self, h: Tensor, graph: Graph, weight: Tensor | None) -> Tensor:
+        """The input `h` of its head, spread over the graph as the head's result is."""
+        return h if self.spread is None else self.spread(h, *self._followed(graph, weight))
+
+    def _followed(self, graph: Graph, weight: Tensor | None) -> tuple[Graph, Tensor | None]:
+        if not self.two_way or isinstance(graph, Block):
+            return graph, weight
+        return both_ways(graph), None if weight is None else torch.cat([weight] * 2)
+
     @torch.no_grad()
     def start_at(self, logits: Tensor) -> None:
         """Shift the outputs, so that training need not first learn how rare each class is."""
         self.head.get_parameter("bias").add_(logits.to(self.head.weight))
 
     def _embedded(self, x: Features, graph: Graph) -> Tensor:
-        return self.embed(self.input_dropout(self.scaling(x)))
+        x = self.scaling(x)
+        return self.embed(self.input_dropout(_with_unit_rows(x) if self.unit_rows else x))
+
+
+def _with_unit_rows(x: Features) -> Features:
+    if isinstance(x, Tensor):
+        return normalize(x, dim=1)
+    squares = propagate(x.graph, messages.copy_edge, edge=x.values.square())
+    factors = squares.clamp(min=1e-24).rsqrt().index_select(0, x.graph.endpoints()[1])
+    return SparseFeatures(x.graph, x.values * factors)
+
+
+class DeepNodeNetwork(NodeNetwork):
+    """Many steps of h = dropout(relu(norm(GCNConv(h) + W h))), with batch norm (Luo et al., 2024).
+
+    It suits graphs where linked nodes tend to differ, and labels that depend on distant nodes.
+    """
+
+    takes_blocks = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int = 64,
+        out_channels: int = 1,
+        dropout: float = 0.2,
+        *,
+        depth: int = 10,
+        **options: Any,
+    ) -> None:
+        super().__init__(in_channels, hidden_channels, out_channels, dropout, **options)
+        width, self.num_layers, self.uses_edges = hidden_channels, depth, True
+        self.convs = ModuleList(GCNConv(width, width, bias=False) for _ in range(depth))
+        self.skips = ModuleList(projection(width, width, bias=False) for _ in range(depth))
+        self.norms = ModuleList(BatchNorm1d(width) for _ in range(depth))
+
+    def layer(self, depth: int, h: Any, graph: Graph | Tensor, **edge_data: Tensor) -> Tensor:
+        graph, _ = self._followed(as_graph(graph, h.shape[0]), None)
+        h = h if depth else self._embedded(h, graph)
+        h = self.skips[depth](h, plus=self.convs[depth](h, graph))
+        h = fused(h, self.norms[depth], torch.relu, self.dropout)
+        return h if depth < self.num_layers - 1 else self.head(h)
 
 
 class IdNetwork(NodeNetwork):
@@ -80,6 +143,7 @@ class IdNetwork(NodeNetwork):
     """
 
     fallback: Tensor
+    label = "a vector for each node"
 
     def __init__(self, hidden_channels: int = 64, out_channels: int = 1, **options: Any) -> None:
         super().__init__(0, hidden_channels, out_channels, input_dropout=0.5, **options)

@@ -10,6 +10,7 @@ from torch.nn import Module
 from graphnn.graph import Block, Graph
 from graphnn.graph.pairing import both_ways
 from graphnn.graph.sampling.sampler import Sampler, node_list
+from graphnn.models.committees import Choice
 from graphnn.models.layered import edge_data
 from graphnn.ops.nodes.sparse_features import Features, sent_features
 from graphnn.runtime.evaluation import keeping_modes
@@ -29,7 +30,10 @@ def infer_by_layer(
 
     The result is on the CPU. `model` is a `GCN`, `GraphSAGE`, `GAT`, `GIN` or other `Layered`.
     """
-    model = getattr(model, "best", model)
+    if isinstance(model, Choice):
+        return sum(
+            w * infer_by_layer(each, x, graph, nodes, edge_attr) for each, w in model.on_graph()
+        )  # type: ignore[return-value]
     if not getattr(model, "takes_blocks", False):
         raise TypeError(
             f"a {type(model).__name__} does not run a layer at a time; see models.Layered"

@@ -61,6 +61,41 @@ def group_split(
     return _as_split(*parts)
 
 
+def whole_group_split(
+    groups: numpy.ndarray, fractions: Fractions = FRACTIONS, seed: int = 0
+) -> Split:
+    """The same for groups that may be few and large, so that the shares are only met roughly."""
+    sizes = _sizes(len(groups), fractions)
+    _, numbers, counts = numpy.unique(groups, return_inverse=True, return_counts=True)
+    if len(counts) < sum(size > 0 for size in sizes):
+        raise TooFewRowsError(f"{len(counts)} group(s) are too few to give each part one")
+    order, parts = numpy.random.default_rng(seed).permutation(len(counts)), numpy.zeros_like(counts)
+    order = order[order != counts.argmax()]  # the largest is trained on
+    for part in (2, 1):
+        free, room = order[parts[order] == 0], sizes[part]
+        for group in free[: len(free) - (part == 2 and sizes[1] > 0)]:
+            if counts[group] < 2 * room:  # it brings the part nearer to its size
+                parts[group], room = part, room - counts[group]
+        if room == sizes[part] > 0:
+            parts[free[counts[free].argmin()]] = part
+    return _as_split(*(numpy.flatnonzero(parts[numbers] == part) for part in range(3)))
+
+
+def time_split(times: numpy.ndarray, fractions: Fractions = FRACTIONS) -> Split:
+    """The oldest rows for training, and the newest for the test. Equal times stay in one part."""
+    sizes = _sizes(len(times), fractions)
+    moments, counts = numpy.unique(times, return_counts=True)
+    middles = counts.cumsum() - counts / 2
+    parts = numpy.searchsorted(numpy.cumsum(sizes[:2]), middles)[moments.searchsorted(times)]
+    rows = [numpy.flatnonzero(parts == part) for part in range(3)]
+    if any(size and not len(part) for size, part in zip(sizes, rows, strict=True)):
+        raise TooFewRowsError(
+            f"{len(times)} rows at {len(moments)} different times leave a part empty; "
+            "give larger shares to the held-out parts"
+        )
+    return _as_split(*rows)
+
+
 def _sizes(rows: int, fractions: Fractions) -> tuple[int, int, int]:
     if len(fractions) != 3 or min(fractions) < 0 or abs(sum(fractions) - 1) > 1e-6:
         raise ValueError(f"fractions must be three shares that add up to 1, not {fractions}")

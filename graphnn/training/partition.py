@@ -49,7 +49,7 @@ def partition(
     if not len(val):
         fresh = train[earlier[train] != TRAIN]
         pool = fresh if len(fresh) >= _FEWEST_NEW_ROWS else train
-        val = pool[random_split(len(pool), (0.9, 0.1, 0.0), seed, _classes(y[pool]))[1]]
+        val = pool[random_split(len(pool), (0.9, 0.1, 0.0), seed, as_classes(y[pool]))[1]]
         train = train[~torch.isin(train, val)]
     return train, val, test
 
@@ -104,7 +104,7 @@ def _still_fresh(parts: list[Tensor], earlier: Tensor) -> list[Tensor]:
 def _continued(
     data: Data, y: Tensor, is_usable: Tensor, split: Any, seed: int, earlier: Tensor
 ) -> list[Tensor]:
-    _check_name(data, split)
+    check_split_name(data, split)
     if (earlier == NEW).all():
         return _drawn(data, y, is_usable, split, seed)
     parts = earlier.clone()
@@ -132,7 +132,7 @@ def _lowest_in_group(parts: Tensor, groups: list[str]) -> Tensor:
     return torch.full_like(numbers, NEW).scatter_reduce(0, numbers, parts, "amin")[numbers]
 
 
-def _check_name(data: Data, split: Any) -> None:
+def check_split_name(data: Data, split: Any) -> None:
     choices = ("random", "scaffold") if isinstance(data, Molecules) else ("random",)
     if isinstance(split, str) and split not in choices:
         raise ValueError(f"split={split!r} is not one of {choices}, three shares or three parts")
@@ -145,10 +145,10 @@ def _drawn(data: Data, y: Tensor, is_usable: Tensor, split: Any, seed: int) -> l
         usable = data[rows]
         draw = usable.scaffold_split if split == "scaffold" else usable.random_split
         return [rows[part] for part in draw(fractions, seed)]
-    return [rows[part] for part in random_split(len(rows), fractions, seed, _classes(y[rows]))]  # type: ignore[arg-type]
+    return [rows[part] for part in random_split(len(rows), fractions, seed, as_classes(y[rows]))]  # type: ignore[arg-type]
 
 
-def _classes(y: Tensor) -> Tensor | None:
+def as_classes(y: Tensor) -> Tensor | None:
     if not y.is_floating_point():
         return y
     return y[:, 0].long() if y.shape[1] == 1 and ((y == 0) | (y == 1)).all() else None

@@ -1,5 +1,8 @@
 """Small tables, and models that are fitted to them in a moment."""
 
+import copy
+import dataclasses
+
 import numpy
 import pandas
 
@@ -48,6 +51,13 @@ def written(folder, *tables):
     for table, path in zip(tables, paths, strict=True):
         table.to_csv(path, index=False)
     return paths
+
+
+def uncalibrated(model, inputs, **options):
+    """What `predict` makes of the model's own outputs."""
+    model = copy.copy(model)
+    model.fitted_task = dataclasses.replace(model.fitted_task, calibration=None)
+    return gnn.predict(model, inputs, **options)
 
 
 def fitted(data, model=None, epochs=15, **options):

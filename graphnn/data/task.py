@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, pad
+from torch.nn.functional import pad
 
+from graphnn.data.calibration import Calibration
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.known_nodes import KnownNodes, plain_ids
@@ -53,6 +54,10 @@ class Task:
     """The files that the model came from, which nothing may replace. They are not saved."""
     fingerprints: list[str] = field(default_factory=list, repr=False)
     """Those of the training files, by which they are still known after loading."""
+    rarer_class: int = 1
+    """Of two, the one that counts as yes."""
+    calibration: Calibration | None = field(default=None, repr=False)
+    """What `predict` corrects probabilities by, and finds intervals from."""
 
     @staticmethod
     def of(data: Data) -> "Task":
@@ -118,7 +123,7 @@ class Task:
         if (shares := self.class_shares(y)) is not None:
             return shares.log() - shares.log().mean()
         yes = (y.nansum(0) + 0.5) / ((~y.isnan()).sum(0) + 1)
-        return yes.logit().where(self._flags(y), 0)
+        return yes.logit().where(self.flags(y), 0)
 
     @property
     def num_outputs(self) -> int:
@@ -136,18 +141,14 @@ class Task:
             )
         return out
 
-    def total_loss(self, out: Tensor, y: Tensor) -> Tensor:
-        """The cross-entropy or the scaled squared error, summed over the labels that are there."""
-        if self.class_names:
-            return cross_entropy(out, y, ignore_index=-1, reduction="sum")
-        wanted = ((y - _like(y, self.mean)) / _like(y, self.scale)).to(out.dtype)
-        is_known, wanted = ~wanted.isnan(), wanted.nan_to_num()
-        if any(self.is_binary):
-            losses = binary_cross_entropy_with_logits(out, wanted, reduction="none")
-        if not all(self.is_binary):
-            errors = (out - wanted).square()
-            losses = losses.where(self._flags(out), errors) if any(self.is_binary) else errors
-        return losses.where(is_known, 0).sum()
+    def scaled(self, y: Tensor) -> Tensor:
+        """Measurements [rows, T] as the model gives them. Flags stay as they are."""
+        return (y - _like(y, self.mean)) / _like(y, self.scale)
+
+    def threshold(self, output: int) -> float:
+        """The probability from which the answer of this output is yes."""
+        odds = self.calibration.odds if self.calibration else []
+        return next((each.threshold for each in odds if each.output == output), 0.5)
 
     def decoded(self, out: Tensor) -> Tensor:
         """Probabilities, and measurements in the labels' units."""
@@ -155,9 +156,10 @@ class Task:
         if self.class_names:
             return out.softmax(1)
         measured = out * _like(out, self.scale) + _like(out, self.mean)
-        return out.sigmoid().where(self._flags(out), measured)
+        return out.sigmoid().where(self.flags(out), measured)
 
-    def _flags(self, like: Tensor) -> Tensor:
+    def flags(self, like: Tensor) -> Tensor:
+        """`is_binary`, on the device of `like`."""
         return sent(torch.tensor(self.is_binary, device="cpu"), like.device)
 
 
@@ -173,6 +175,7 @@ def labels(data: Data) -> Tensor:
     y = data.y
     if y is None:
         raise ValueError("the data has no labels; name their column with target= or targets=")
+    y = torch.as_tensor(y)
     if y.shape[:1] != (rows,) or y.dim() > 2 or not y.numel():
         raise ValueError(f"y has shape {list(y.shape)}, but needs a row for each of {rows} {unit}s")
     y = y.detach().reshape(rows, -1)

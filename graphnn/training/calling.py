@@ -170,5 +170,9 @@ def _first(out: Tensor | Sequence[Tensor]) -> Tensor:
     return out if isinstance(out, Tensor) else out[0]
 
 
+def is_graph_layer(module: Module) -> bool:
+    return isinstance(module, GraphLayer) or is_pyg_layer(module)
+
+
 def is_pyg_layer(module: Module) -> bool:
     return hasattr(module, "message_and_aggregate") and not isinstance(module, GraphLayer)

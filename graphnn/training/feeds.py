@@ -90,14 +90,18 @@ class SmallGraphs(Feed):
     def _ragged(self) -> list[str]:
         return ragged_fields(self.graphs.originals)
 
+    def parts(self, rows: Tensor) -> Sequence[Tensor]:
+        """`rows` in the batches that suit prediction."""
+        ends = self.sizes[rows].clamp(min=1).cumsum(0)
+        limit = _PREDICTED_NODES * (1 if self.caller.device.type == "cpu" else 64)
+        return rows.split((ends // limit).unique_consecutive(return_counts=True)[1].tolist())
+
     def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
-        caller, ends = self.caller, self.sizes[rows].clamp(min=1).cumsum(0)
-        limit = _PREDICTED_NODES * (1 if caller.device.type == "cpu" else 64)
-        counts = (ends // limit).unique_consecutive(return_counts=True)[1].tolist()
+        caller, parts = self.caller, self.parts(rows)
         out = torch.zeros(
             len(rows), caller.task.num_outputs, dtype=caller.dtype, device=caller.device
         )
-        batches = [*zip(rows.split(counts), out.split(counts), strict=True)]
+        batches = [*zip(parts, out.split([*map(len, parts)]), strict=True)]
         for part, room in batches[workers.rank() :: workers.count()] if is_shared else batches:
             room.copy_(caller(self.inputs(part)))
         return workers.total(out) if is_shared else out

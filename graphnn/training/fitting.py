@@ -1,12 +1,14 @@
 """From a model and labelled data to a trained model and its scores."""
 
-import time
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import Module
 
 from graphnn.data.coercion import as_data
@@ -20,12 +22,15 @@ from graphnn.data.task import Data, Task, labels
 from graphnn.training import workers
 from graphnn.training.calling import Caller
 from graphnn.training.checkpoints import Checkpoint
+from graphnn.training.conclusion import concluded, thresholds_of
 from graphnn.training.continuing import continued, rescaled
 from graphnn.training.job import Job
+from graphnn.training.objective import ClassWeight, Loss, Objective
 from graphnn.training.partition import partition, usable_rows
 from graphnn.training.placement import Device, chosen_device, device_of, narrow_type, narrowed_to
-from graphnn.training.prediction import by_member
-from graphnn.training.report import Report, averaged, scores_by_target
+from graphnn.training.report import Report
+from graphnn.training.scores import Metric, averaged, check_metric
+from graphnn.training.structured_splits import split_by
 
 
 def fit(
@@ -33,6 +38,12 @@ def fit(
     data: Any,
     *,
     split: Any = None,
+    time: Any = None,
+    groups: Any = None,
+    loss: Loss = None,
+    metric: Metric = None,
+    class_weight: ClassWeight = None,
+    time_limit: float | None = None,
     seed: int = 0,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -58,6 +69,14 @@ def fit(
         data: molecules, a set of graphs, or one graph with labelled nodes; ours or PyG's.
         split: "random", "scaffold", three shares, or three lists of rows or masks. By default the
             data's own masks, or else 80%, 10% and 10% at random.
+        time: a column's name, or a date or number for each row. The newest rows are held out.
+        groups: the same, for rows that must stay in one part. With either, `split` gives shares.
+        loss: "mse", "mae" or "huber" for measurements; or a function of the outputs and the labels,
+            such as torch's. It gets logits and scaled measurements, and no missing label.
+        metric: the score that picks the epoch, the members and any threshold: a name from `Report`,
+            or a function of the labels and the predictions, as in scikit-learn.
+        class_weight: "balanced", or a weight for each class, in a list or by name.
+        time_limit: seconds for the training. The result then depends on the machine's speed.
         seed: fixes the split, the order of the batches, sampling and dropout.
         epochs, batch_size, lr, weight_decay: by default those that suit the kind of data.
         patience: how many epochs without a gain on validation end the training.
@@ -70,7 +89,7 @@ def fit(
             `torchrun`, "cuda" is each process's own GPU.
         precision: "bf16" runs the model under autocast. Its weights and the loss stay in float32.
     """
-    start = time.perf_counter()
+    start = perf_counter()
     if not isinstance(model, Module):
         raise TypeError(f"fit takes a model and then the data, not {type(model).__name__} first")
     data = as_data(data)
@@ -83,16 +102,24 @@ def fit(
     task, data = continued(earlier, data) if earlier else (_first_task(model, data), data)
     check_finite(data)
     y = labels(data).cpu()
+    check_metric(task, metric)
+    if time_limit is not None and not time_limit > 0:
+        raise ValueError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
+    if time is not None or groups is not None:
+        split = split_by(data, split, time, groups, seed)
     keys, seen = RowKeys(data, usable_rows(data, y)), _seen_by(model)
     earlier_parts = keys.parts_in(seen)
     parts = workers.from_first(partition(data, y, split, seed, earlier_parts, keys))
     task = rescaled(task, earlier, y[parts[0]])
     task = replace(
         task,
+        calibration=None,
+        rarer_class=_rarer_class(task, y[parts[0]]),
         seen=Seen.union([seen, keys.of(parts)]),
         paths=(*task.paths, *data.source.paths),
         fingerprints=sorted({*task.fingerprints, *data.source.fingerprints()}),
     )
+    objective = Objective(task, y, _sides(data, y), parts[0], loss, class_weight)
     given = {
         "epochs": epochs,
         "batch_size": batch_size,
@@ -102,26 +129,37 @@ def fit(
     }
     with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad():
         torch.manual_seed(seed)
-        job = Job(model, task, data, y, parts, fanouts, given, seed, progress)
+        job = Job(model, data, objective, metric, parts, fanouts, given, seed, progress)
         job.probe()
-        identity = job.identity() if checkpoint else None
+        identity = job.identity(precision) if checkpoint else None
         with Checkpoint(checkpoint, model, identity, resume) as state, narrowed_to(dtype):
-            job.train(state, is_first=earlier is None)
+            job.train(state, earlier is None, (time_limit or math.inf) - (perf_counter() - start))
     model.eval()
 
-    held_out = torch.cat(parts[1:])
+    # Validation rows that were once trained on served to stop by, but show no fair error.
+    is_fair = not (earlier_parts[parts[1]] == TRAIN).any()
     with narrowed_to(dtype):
-        predicted = by_member(model, job.task, data, held_out, is_shared=True).mean(0)
-    val, test = (
-        scores_by_target(task, guesses, y[rows])
-        for guesses, rows in zip(predicted.tensor_split([len(parts[1])]), parts[1:], strict=True)
-    )
-    if (earlier_parts[parts[1]] == TRAIN).any():  # they served to stop by, but give no fair score
-        val = {}
-    seconds = time.perf_counter() - start
+        val, test = concluded(job, is_fair)
     return Report(
-        averaged(val), averaged(test), test, parts, state.histories, seconds, job.sampled_with
+        averaged(val),
+        averaged(test),
+        test,
+        parts,
+        state.histories,
+        perf_counter() - start,
+        job.sampled_with,
+        thresholds_of(job.task),
     )
+
+
+def _sides(data: Data, y: Tensor) -> Tensor | None:
+    bounds = getattr(data, "bounds", None)
+    return bounds.sides_for(y) if bounds and y.is_floating_point() else None
+
+
+def _rarer_class(task: Task, y: Tensor) -> int:
+    is_first_rarer = len(task.class_names or ()) == 2 and (y == 0).sum() < (y == 1).sum()
+    return 0 if is_first_rarer else 1
 
 
 def _first_task(model: Module, data: Data) -> Task:

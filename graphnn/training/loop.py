@@ -1,14 +1,16 @@
 """The training of one model, epoch by epoch."""
 
 import math
+import time
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
 from graphnn.data.splits import Split
-from graphnn.data.task import is_known
 from graphnn.graph.sampling.sampler import derived_seed
 from graphnn.runtime.transfers import sent
 from graphnn.training import workers
@@ -16,9 +18,11 @@ from graphnn.training.adam import Adam
 from graphnn.training.averaging import Average, copied
 from graphnn.training.checkpoints import Checkpoint, State
 from graphnn.training.feeds import Feed, Step
+from graphnn.training.judging import Judge
+from graphnn.training.objective import Objective
 from graphnn.training.report import History
+from graphnn.training.scores import Metric
 
-_DOMINANT_SHARE = 0.75
 _EXPLODED = 1e4  # times the loss at the start, or of 1
 
 
@@ -35,6 +39,16 @@ class Recipe:
     """The weights that are validated and kept are a moving average over about so many epochs."""
     hopeless: float = math.inf
     """Training ends early if, at its present pace, the validation loss would stay above this."""
+    trial: float = 1.0
+    """After this share of its epochs, it goes on only if its validation loss is below `rival`."""
+    rival: float = math.inf
+    rounds: int = 1
+    """The passes over the training rows that count as one epoch."""
+    consistency: float = 0.0
+    """The weight of a loss that pulls two dropouts' answers towards their sharpened mean, at every
+    node (Feng et al., 2020)."""
+    seconds: float = math.inf
+    """Training ends after so long, and an annealed rate falls in time for that."""
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "patience"):
@@ -43,9 +57,10 @@ class Recipe:
         if not (self.lr > 0 and self.weight_decay >= 0):
             raise ValueError("lr must be above 0, and weight_decay at least 0")
 
-    def rate(self, step: int, steps: int) -> float:
+    def rate(self, step: int, steps: int, elapsed: float) -> float:
         if not self.is_annealed:
             return self.lr
+        step = max(step, min(int(steps * elapsed / self.seconds), steps - 1))
         warm = max(steps // 20, 1)
         return self.lr * min((step + 1) / warm, (steps - step) / max(steps - warm, 1))
 
@@ -54,17 +69,21 @@ class Training:
     """Trains `feed`'s model, and leaves it with the weights that did best on validation."""
 
     def __init__(
-        self, feed: Feed, y: Tensor, split: Split, recipe: Recipe, history: History, seed: int
+        self,
+        feed: Feed,
+        objective: Objective,
+        metric: Metric,
+        split: Split,
+        recipe: Recipe,
+        history: History,
+        seed: int,
     ) -> None:
         self.feed, self.recipe, self.history, self.seed = feed, recipe, history, seed
         self.caller, self.model, self.task = feed.caller, feed.caller.model, feed.caller.task
-        self.y, (self.train_rows, self.val_rows, _) = y, split
-        self.counts = is_known(y).sum(1)
-        # Where one class has most rows, the count of errors hardly shows what has been learned.
-        shares = self.task.class_shares(y[self.train_rows])
-        self.counts_errors = shares is not None and shares.max() <= _DOMINANT_SHARE
+        self.objective, (self.train_rows, self.val_rows, _) = objective, split
+        self.judge = Judge(objective, metric, split)
         self.adam = Adam(self.model, recipe.weight_decay, is_decoupled=recipe.is_annealed)
-        self.steps = feed.count_steps(len(self.train_rows), recipe.batch_size)
+        self.steps = recipe.rounds * feed.count_steps(len(self.train_rows), recipe.batch_size)
         self.best = copied(self.model)
         self.average = Average(self.model, recipe.averaged_epochs * self.steps)
 
@@ -72,6 +91,7 @@ class Training:
         from tqdm import tqdm
 
         self._resume(checkpoint.states)
+        self._start, self._agreed_seconds = time.perf_counter(), 0.0
         history, shared = self.history, workers.synchronised(self.model)
         bar = tqdm(
             desc=history.name, initial=len(history.val_loss), total=self.recipe.epochs,
@@ -94,10 +114,17 @@ class Training:
 
     def _loss(self, step: Step, shared: Module) -> Tensor:
         """This process's part of the mean loss of the joint batch."""
-        out = self.caller(step.inputs, shared)
-        out = out[step.chosen if isinstance(step.chosen, slice) else sent(step.chosen, out.device)]
-        total = self.task.total_loss(out, sent(self.y[step.rows], out.device))
-        return total / int(self.counts[step.joint].sum())
+        chosen = step.chosen
+        chosen = chosen if isinstance(chosen, slice) else sent(chosen, self.caller.device)
+        pulls = self.recipe.consistency if self.task.class_names else 0
+        passes = [self.caller(step.inputs, shared) for _ in range(2 if pulls else 1)]
+        total = sum(self.objective.total(out[chosen], step.rows) for out in passes)
+        loss: Any = total / (len(passes) * self.objective.count(step.joint))
+        return loss + pulls * _inconsistency(passes) / workers.count() if pulls else loss
+
+    def _elapsed(self) -> float:
+        """Several processes must take the same steps, so they read the clock once an epoch."""
+        return self._agreed_seconds if workers.count() > 1 else time.perf_counter() - self._start
 
     def _train_epoch(self, shared: Module) -> Tensor:
         """The loss of each step."""
@@ -106,32 +133,35 @@ class Training:
         seed = derived_seed(self.seed, epoch)
         torch.manual_seed(derived_seed(seed, workers.rank()))
         shared.train().zero_grad()
-        batches = self.feed.steps(self.train_rows, recipe.batch_size, seed)
+        batches = chain.from_iterable(
+            self.feed.steps(self.train_rows, recipe.batch_size, seed + turn)
+            for turn in range(recipe.rounds)
+        )
         for at, step in enumerate(batches, epoch * self.steps):
             loss = self._loss(step, shared)
             (loss * workers.count()).backward()  # the processes' gradients are averaged
-            self.adam.step(recipe.rate(at, recipe.epochs * self.steps))
+            self.adam.step(recipe.rate(at, recipe.epochs * self.steps, self._elapsed()))
             self.average.update(at)
             losses.append(loss.detach())
+            if self._elapsed() >= recipe.seconds:
+                break
         return workers.total(torch.stack(losses))
 
     @torch.no_grad()
     def _validate(self) -> Tensor:
-        """Lower is better: the share of wrong classes, if that counts, and then the loss."""
+        """The outputs for the validation rows."""
         workers.share_buffers(self.model.eval())
-        out = self.feed.outputs(self.val_rows, is_shared=True)
-        y = sent(self.y[self.val_rows], out.device)
-        loss = self.task.total_loss(out, y) / self.counts[self.val_rows].sum()
-        errors = [(out.argmax(1) != y).float().mean()] if self.counts_errors else []
-        return torch.stack([*errors, loss])
+        return self.feed.outputs(self.val_rows, is_shared=True)
 
-    def _read(self, losses: Tensor, score: Tensor) -> tuple[float, list[float]]:
+    def _read(self, losses: Tensor, outputs: Tensor) -> tuple[float, list[float]]:
         """The mean training loss and the score. It is an epoch's one wait for the device."""
-        numbers = torch.cat([losses, score]).tolist()
-        train_loss, found = self._checked(numbers[: len(losses)]), numbers[len(losses) :]
-        if not math.isfinite(found[-1]):
-            raise self._diverged(found[-1])
-        return train_loss, workers.from_first(found)
+        numbers = torch.cat([losses, outputs.flatten()]).cpu()
+        train_loss = self._checked(numbers[: len(losses)].tolist())
+        score = self.judge.score(numbers[len(losses) :].view_as(outputs))
+        if not math.isfinite(score[-1]):
+            raise self._diverged(score[-1])
+        score, self._agreed_seconds = workers.from_first((score, time.perf_counter() - self._start))
+        return train_loss, score
 
     def _record(self, train_loss: float, score: list[float]) -> None:
         history, epoch = self.history, len(self.history.val_loss)
@@ -144,10 +174,14 @@ class Training:
             epoch + 1 >= self.recipe.epochs
             or epoch - last_gain >= self.recipe.patience
             or self._is_hopeless()
+            or self._agreed_seconds >= self.recipe.seconds
         )
 
     def _is_hopeless(self) -> bool:
         losses, window = self.history.val_loss, self.recipe.patience
+        is_tried = len(losses) >= self.recipe.trial * self.recipe.epochs
+        if is_tried and min(losses) >= self.recipe.rival:
+            return True
         if len(losses) <= window:
             return False
         pace = (min(losses[:-window]) - min(losses)) / window
@@ -176,3 +210,10 @@ class Training:
             part, state = saved.popitem()
             for name, values in state.items():
                 own[part][name].copy_(values)
+
+
+def _inconsistency(passes: list[Tensor]) -> Tensor:
+    """The mean squared distance of the probabilities from their sharpened mean."""
+    guesses = torch.stack([out.T for out in passes]).softmax(1)  # torch is slow along short rows
+    sharpened = torch.nn.functional.normalize(guesses.detach().mean(0).square(), p=1, dim=0)
+    return (guesses - sharpened).square().sum(1).mean()

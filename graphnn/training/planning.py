@@ -9,10 +9,12 @@ from torch.nn import Module
 
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
+from graphnn.data.molecules import Molecules
 from graphnn.data.task import Data, Task
-from graphnn.nn.graph.base import GraphLayer
+from graphnn.models.descriptor_network import DescriptorNetwork
+from graphnn.models.node_network import NodeNetwork
 from graphnn.runtime.memory import total_memory
-from graphnn.training.calling import Caller, is_pyg_layer
+from graphnn.training.calling import Caller, is_graph_layer
 from graphnn.training.feeds import Feed, SampledGraph, SmallGraphs, WholeGraph
 from graphnn.training.loop import Recipe
 
@@ -32,6 +34,11 @@ def feed_for(
     prefers_samples: bool = False,
 ) -> Feed:  # fmt: skip
     """With `fanouts`, a graph is sampled; with `()` never; by default if it is too large."""
+    if isinstance(model, DescriptorNetwork):
+        if not isinstance(data, Molecules):
+            raise ValueError("this model needs descriptors, and so takes SMILES and not graphs")
+        data = data.described()
+        task = replace(task, num_features=data.num_features, pools=False)
     caller = Caller(model, task)
     if isinstance(data, GraphSet):
         if fanouts:
@@ -49,10 +56,17 @@ def feed_for(
 
 def recipe_for(feed: Feed, rows: int, **given: Any) -> Recipe:
     """The default recipe, changed by the settings that are not None."""
-    recipe = replace(RECIPES[type(feed)], **{k: v for k, v in given.items() if v is not None})
-    if given["epochs"] is None:  # small data needs more epochs to make as many steps
+    model = feed.caller.model
+    is_for_feed = isinstance(model, NodeNetwork) and isinstance(feed, WholeGraph)
+    has_own = is_for_feed or isinstance(model, DescriptorNetwork)
+    own: dict[str, Any] = vars(model)["recipe"] if has_own else {}
+    given = {name: value for name, value in given.items() if value is not None}
+    if "epochs" in given:
+        given["rounds"] = 1
+    recipe = replace(RECIPES[type(feed)], **own | given)
+    if "epochs" not in own | given:  # small data needs more epochs to make as many steps
         epochs = max(recipe.epochs, _FEWEST_STEPS // feed.count_steps(rows, recipe.batch_size))
-        patience = given["patience"] or recipe.patience * epochs // recipe.epochs
+        patience = given.get("patience") or recipe.patience * epochs // recipe.epochs
         recipe = replace(recipe, epochs=epochs, patience=patience)
     return recipe
 
@@ -69,5 +83,5 @@ def is_too_large(caller: Caller, data: GraphData) -> bool:
 
 
 def _depth(model: Module) -> int:
-    layers = sum(isinstance(m, GraphLayer) or is_pyg_layer(m) for m in model.modules())
+    layers = sum(map(is_graph_layer, model.modules()))
     return model.num_layers if getattr(model, "takes_blocks", False) else max(layers, 1)  # type: ignore[return-value]

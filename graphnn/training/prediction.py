@@ -2,10 +2,9 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,17 +15,15 @@ from graphnn.data.coercion import as_data
 from graphnn.data.conforming import conformed
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.inputs import check_finite
-from graphnn.data.known_nodes import is_among_strangers
 from graphnn.data.molecules import Molecules
 from graphnn.data.readers.graph_files import read_graph
 from graphnn.data.readers.molecule_files import CHUNK_ROWS, molecule_table, molecules_in
 from graphnn.data.stored import open_graph
 from graphnn.data.task import Data, Task, task_of
-from graphnn.models.committees import Choice, Ensemble
-from graphnn.models.node_network import IdNetwork
-from graphnn.runtime.evaluation import keeping_modes
+from graphnn.training.intervals import check_interval, half_widths
+from graphnn.training.outputs import by_member, leading
 from graphnn.training.placement import Device, visiting
-from graphnn.training.planning import feed_for
+from graphnn.training.probabilities import calibrated
 
 _FILE = re.compile(
     r"\.(csv|tsv|txt|smi|smiles|cxsmiles|ism|can|sdf?|mol|gz|parquet|pq|xls[xm]?)$", re.IGNORECASE
@@ -38,6 +35,7 @@ def predict(
     inputs: Any,
     *,
     spread: bool = False,
+    interval: float | None = None,
     device: Device = None,
     precision: str | None = None,
     **options: Any,
@@ -51,6 +49,8 @@ def predict(
         inputs: data of the kind that `model` was fitted to, or a file or a DataFrame of it. For
             molecules also SMILES or RDKit molecules. Molecules are read a chunk at a time.
         spread: for an `Ensemble`, also return its members' standard deviation.
+        interval: such as 0.9. It also returns a low and a high bound for each measurement, between
+            which that share of the labels lay in validation.
         device: where the model runs, by default where it is. Afterwards it is moved back.
         precision: "bf16" runs it under autocast.
         options: those of `read_molecules` or of `read_graph`, such as `nodes`.
@@ -58,55 +58,47 @@ def predict(
     task = task_of(model)
     if spread and not has_spread(model):
         raise ValueError("a spread needs an Ensemble of two or more; see for_data(ensemble=)")
+    if interval is not None:
+        check_interval(task, interval)
     with visiting(model, device, precision):
-        parts = [summary(model, task, data) for data in chunks(model, inputs, **options)]
-    mean, deviation = map(torch.cat, zip(*parts, strict=True))
-    return (mean, deviation) if spread else mean
+        parts = [summary(model, task, data, interval) for data in chunks(model, inputs, **options)]
+    value, deviation, low, high = map(torch.cat, zip(*parts, strict=True))
+    more = [deviation] * spread + [low, high] * (interval is not None)
+    return (value, *more) if more else value
 
 
 def has_spread(model: Module) -> bool:
-    return len(_voters(model)) > 1
+    return len(leading(model)) > 1
 
 
-def summary(model: Module, task: Task, data: Data) -> tuple[Tensor, Tensor]:
-    """The mean and the standard deviation of the members' predictions."""
+class Summary(NamedTuple):
+    """Each is [rows, outputs], with NaN where there is no answer."""
+
+    value: Tensor
+    spread: Tensor
+    low: Tensor
+    high: Tensor
+
+
+def ready(data: Data, task: Task) -> tuple[Data, Tensor, int]:
+    """`data` as the model reads it, its valid rows, and the number of all."""
     data = conformed(data, task)
     check_finite(data)
     count = len(data) if isinstance(data, GraphSet) else data.graph.num_dst
-    rows = torch.arange(count, device="cpu")[getattr(data, "is_valid", slice(None))]
+    return data, torch.arange(count, device="cpu")[getattr(data, "is_valid", slice(None))], count
+
+
+def summary(model: Module, task: Task, data: Data, interval: float | None) -> Summary:
+    """The mean and the standard deviation of the members' predictions, and any `interval`."""
+    data, rows, count = ready(data, task)
     found = by_member(model, task, data, rows)
-    mean, deviation = found.new_full((2, count, task.num_outputs), torch.nan)
-    mean[rows] = found.mean(0)
+    value, spread, width = found.new_full((3, count, task.num_outputs), torch.nan)
+    value[rows] = calibrated(task, found.mean(0))
     if len(found) > 1 and len(rows):
-        deviation[rows] = found.std(0)
-    return mean, deviation
-
-
-def by_member(
-    model: Module, task: Task, data: Data, rows: Tensor, is_shared: bool = False
-) -> Tensor:
-    """[members, rows, outputs], for data that has been conformed to `task`."""
-    if isinstance(model, Ensemble):
-        return torch.cat(
-            [by_member(member, task, data, rows, is_shared) for member in model.members]
-        )
-    if not isinstance(model, Choice):
-        with keeping_modes(model), torch.no_grad():
-            return task.decoded(feed_for(model.eval(), task, data).outputs(rows, is_shared)).cpu()[
-                None
-            ]
-    found = by_member(model.best, task, data, rows, is_shared)
-    if isinstance(model.best, IdNetwork):
-        is_new = is_among_strangers(task.known_nodes.positions_in(data) >= 0, data)[rows]  # type: ignore[arg-type, union-attr]
-        if is_new.any():
-            warnings.warn(
-                f"{int(is_new.sum())} node(s) are new, as are most of their neighbours, so "
-                "they are predicted from their features, which did worse on validation",
-                stacklevel=2,
-            )
-            others = model.members[int(model.best.fallback)]
-            found[:, is_new] = by_member(others, task, data, rows[is_new], is_shared)
-    return found
+        spread[rows] = calibrated(task, found).std(0)
+    if interval is not None and len(rows):
+        width[rows] = half_widths(model, task, data, rows, value[rows], interval)
+    return Summary(value, spread, value - width, value + width)
 
 
 def chunks(model: Module, inputs: Any, **options: Any) -> Iterator[Data]:
@@ -127,7 +119,7 @@ def chunks(model: Module, inputs: Any, **options: Any) -> Iterator[Data]:
         usual = next((column.name for column in task.schema.of_role("structure")), None)
         table = molecule_table(inputs, usual=usual, **options)
         for chunk in table.chunks:
-            yield molecules_in(chunk, table.structures, table.origin, inputs)
+            yield molecules_in(chunk, table.structures, table.origin, inputs, table.dialect)
         return
     if is_file or hasattr(inputs, "columns"):
         raise TypeError("the model was not fitted to molecules, so it needs one graph or more")
@@ -157,11 +149,3 @@ def _pieces(items: Iterator[Any]) -> Iterable[list[Any]]:
 
 def _is_one_graph(item: Any) -> bool:
     return hasattr(item, "to_pyg") or hasattr(item, "is_node_attr")
-
-
-def _voters(model: Module) -> list[Module]:
-    if isinstance(model, Choice):
-        return _voters(model.best)
-    if isinstance(model, Ensemble):
-        return [voter for member in model.members for voter in _voters(member)]
-    return [model]

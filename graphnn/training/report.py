@@ -1,17 +1,11 @@
 """What `fit` found."""
 
 import math
-import statistics
 from dataclasses import dataclass, field
 
-import numpy
-from torch import Tensor
-
 from graphnn.data.splits import Split
-from graphnn.data.task import Task
 from graphnn.runtime import html
-
-Scores = dict[str, float]
+from graphnn.training.scores import Scores
 
 
 @dataclass
@@ -26,6 +20,9 @@ class History:
     is_finished: bool = False
     is_used: bool = True
     """False for the members of a `Choice` that lost."""
+    label: str = ""
+    share: float = 1.0
+    """What kind of member it is, and its weight in a blend."""
 
 
 @dataclass(repr=False)
@@ -33,12 +30,15 @@ class Report:
     """Scores are in the labels' units, and averaged over the targets.
 
     Attributes:
-        val, test: "rmse", "mae" and "r2" for measurements; "roc_auc", "pr_auc" and "accuracy" for
-            yes or no; "accuracy" and "macro_f1" for classes, and "roc_auc" too if there are two.
+        val, test: "rmse", "mae" and "r2" for measurements, and "bounds_met" if some are bounds.
+            For yes or no, "roc_auc", "pr_auc" and "accuracy", and at the threshold "f1", "mcc" and
+            "balanced_accuracy". Classes have "accuracy", "macro_f1" and the last two.
         test_by_target: the same for each target.
         split: the rows for training, validation and test.
         histories: one for each model that was trained.
         fanouts: those of the sampling, if the graph was sampled.
+        thresholds: for each yes or no target, or the rarer of two classes, the probability from
+            which the answer is yes.
     """
 
     val: Scores
@@ -48,11 +48,21 @@ class Report:
     histories: list[History]
     seconds: float
     fanouts: list[int] | None = None
+    thresholds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def chosen(self) -> dict[str, float]:
+        """The share of each kind of member that was trained. Those that lost have 0."""
+        used = sum(history.share for history in self.histories if history.is_used)
+        shares: dict[str, float] = {}
+        for each in self.histories:
+            shares[each.label] = shares.get(each.label, 0) + each.is_used * each.share / used
+        return shares
 
     @property
     def history(self) -> History:
-        """That of the model, or of the first one in use."""
-        return next(history for history in self.histories if history.is_used)
+        """That of the model, or of the first one with the largest share."""
+        return max(self.histories, key=lambda history: history.is_used * history.share)
 
     def __repr__(self) -> str:
         lines = [
@@ -60,7 +70,7 @@ class Report:
             for part, scores in (("validation", self.val), ("test", self.test))
             if scores
         ]
-        return "\n".join([self._summary(), *lines])
+        return "\n".join([self._summary(), *self._decisions(), *lines])
 
     def _repr_html_(self) -> str:
         parts = {"validation": self.val, "test": self.test}
@@ -68,64 +78,20 @@ class Report:
             parts |= {f"test: {name}": scores for name, scores in self.test_by_target.items()}
         names = [*(self.val | self.test)]
         rows = [[part, *(scores.get(n, "") for n in names)] for part, scores in parts.items()]
-        return html.table(["", *names], rows, self._summary())
+        return html.table(["", *names], rows, "; ".join([self._summary(), *self._decisions()]))
+
+    def _decisions(self) -> list[str]:
+        lines = []
+        if len(self.chosen) > 1:
+            shares = (f"{label} {share:.0%}" for label, share in self.chosen.items())
+            lines.append(f"chosen: {', '.join(shares)}")
+        if self.thresholds:
+            cuts = (f"{name} {cut:.3g}" for name, cut in self.thresholds.items())
+            lines.append(f"yes from a probability of: {', '.join(cuts)}")
+        return lines
 
     def _summary(self) -> str:
         sizes = "{:,} to train on, {:,} to stop by and {:,} to test".format(*map(len, self.split))
         best = f"best epoch {self.history.best_epoch + 1} of {len(self.history.val_loss)}"
         sampled = f", sampled with fanouts {self.fanouts}" if self.fanouts else ""
         return f"{sizes}; {best}{sampled}; {self.seconds:.1f} s"
-
-
-def scores_by_target(task: Task, predicted: Tensor, y: Tensor) -> dict[str, Scores]:
-    """A score that the labels cannot give, such as ROC-AUC with one class, is NaN."""
-    guesses, truths = predicted.double().numpy(force=True), y.numpy(force=True)
-    if task.class_names:
-        return {task.target_names[0]: _class_scores(truths, guesses)} if len(y) else {}
-    columns = zip(task.target_names, task.is_binary, truths.T, guesses.T, strict=True)
-    return {
-        name: (_binary_scores if is_binary else _errors)(truth[known], guess[known])
-        for name, is_binary, truth, guess in columns
-        if (known := ~numpy.isnan(truth)).any()
-    }
-
-
-def averaged(by_target: dict[str, Scores]) -> Scores:
-    values: dict[str, list[float]] = {}
-    for scores in by_target.values():
-        for name, score in scores.items():
-            values.setdefault(name, []).extend([score] * (not math.isnan(score)))
-    return {name: statistics.fmean(found or [math.nan]) for name, found in values.items()}
-
-
-def _errors(truth: numpy.ndarray, guess: numpy.ndarray) -> Scores:
-    from sklearn import metrics
-
-    return {
-        "rmse": float(metrics.root_mean_squared_error(truth, guess)),
-        "mae": float(metrics.mean_absolute_error(truth, guess)),
-        "r2": float(metrics.r2_score(truth, guess)) if len(truth) > 1 else math.nan,
-    }
-
-
-def _binary_scores(truth: numpy.ndarray, guess: numpy.ndarray) -> Scores:
-    from sklearn import metrics
-
-    has_both = 0 < truth.sum() < len(truth)
-    return {
-        "roc_auc": float(metrics.roc_auc_score(truth, guess)) if has_both else math.nan,
-        "pr_auc": float(metrics.average_precision_score(truth, guess)) if has_both else math.nan,
-        "accuracy": float(metrics.accuracy_score(truth, guess > 0.5)),
-    }
-
-
-def _class_scores(truth: numpy.ndarray, guess: numpy.ndarray) -> Scores:
-    from sklearn import metrics
-
-    scores = {
-        "accuracy": float(metrics.accuracy_score(truth, guess.argmax(1))),
-        "macro_f1": float(metrics.f1_score(truth, guess.argmax(1), average="macro")),
-    }
-    if guess.shape[1] == 2:
-        scores["roc_auc"] = _binary_scores(truth, guess[:, 1])["roc_auc"]
-    return scores

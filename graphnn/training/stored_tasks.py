@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from graphnn.data.calibration import Calibration
 from graphnn.data.known_nodes import KnownNodes
 from graphnn.data.schema.column import columns_named
 from graphnn.data.schema.description import Schema
@@ -18,6 +19,7 @@ def stored_task(task: Task) -> dict[str, Any]:
         "schema": asdict(task.schema),
         "seen": task.seen and vars(task.seen),
         "known_nodes": task.known_nodes and vars(task.known_nodes),
+        "calibration": task.calibration and asdict(task.calibration),
     }
     if task.known_nodes and task.node_ids:  # they are the same ids
         parts["known_nodes"] = vars(task.known_nodes) | {"ids": None}
@@ -30,6 +32,7 @@ def restored_task(stored: dict[str, Any]) -> Task:
         "schema": Schema.of(stored["schema"]),
         "seen": stored["seen"] and Seen(**stored["seen"]),
         "known_nodes": known and KnownNodes(**known | {"ids": known["ids"] or stored["node_ids"]}),
+        "calibration": (found := stored.get("calibration")) and Calibration.of(found),
         "paths": (),
     }
     return Task(**stored | parts)

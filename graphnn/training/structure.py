@@ -8,10 +8,11 @@ from torch.nn.functional import one_hot
 
 from graphnn.data.graph_data import GraphData
 from graphnn.data.splits import Split
-from graphnn.data.task import Task, is_known
+from graphnn.data.task import Task
 from graphnn.graph.pairing import both_ways, is_symmetric
 from graphnn.ops import messages, propagate
 from graphnn.runtime.memory import total_memory
+from graphnn.training.objective import Objective
 
 _HOPS = 4
 _BYTES_PER_NODE = 4 * 64 * 8  # an IdNetwork's vectors, with their gradients, moments and copies
@@ -29,13 +30,13 @@ class Hearsay(NamedTuple):
     loss: float
 
 
-def hearsay(data: GraphData, task: Task, y: Tensor, parts: Split) -> Hearsay | None:
+def hearsay(data: GraphData, objective: Objective, parts: Split) -> Hearsay | None:
     """None if it is no better than a blind guess, or if an `IdNetwork` would not fit in memory.
 
     It spreads the labels for a few hops, and weighs the hops by least squares. That takes a few
     milliseconds, where training a network to find out would take as long as all the others.
     """
-    (train, val, _), graph = parts, data.graph
+    (train, val, _), graph, task, y = parts, data.graph, objective.task, objective.y
     if graph.num_dst * (_BYTES_PER_NODE + 16 * task.num_outputs) > total_memory(graph.device) / 4:
         return None
     graph = graph if is_symmetric(graph) else both_ways(graph)
@@ -57,7 +58,7 @@ def hearsay(data: GraphData, task: Task, y: Tensor, parts: Split) -> Hearsay | N
         out = guesses.clamp(min=_LEAST_CHANCE).log()
     else:
         out = guesses.logit(_LEAST_CHANCE).where(torch.tensor(task.is_binary), guesses)
-    loss = task.total_loss(out, y[val]) / is_known(y[val]).sum()
+    loss = objective.total(out, val) / objective.count(val)
     return Hearsay(bool(evidence[is_labelled][:, 0] @ wanted > 0), error, float(loss))
 
 
@@ -75,4 +76,4 @@ def is_clear_gain(gains: Tensor) -> bool:
 def _as_outputs(task: Task, y: Tensor) -> Tensor:
     if task.class_names:
         return one_hot(y, task.num_outputs).float()
-    return ((y - y.new_tensor(task.mean)) / y.new_tensor(task.scale)).float()
+    return task.scaled(y).float()

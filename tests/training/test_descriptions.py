@@ -14,7 +14,7 @@ import torch_geometric.nn as pyg
 from helpers import labelled_molecules
 from hypothesis import given
 from hypothesis import strategies as st
-from tables import customers, fitted, written
+from tables import customers, fitted, uncalibrated, written
 from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
@@ -278,7 +278,7 @@ def test_a_model_gets_the_users_own_fields(build, fanouts):
     inputs = (
         [other.clone()] if build is OwnFields else [other.pos, other.edge_index, other.edge_type]
     )
-    assert_close(gnn.predict(model, other), model(*inputs).softmax(1))
+    assert_close(uncalibrated(model, other), model(*inputs).softmax(1))
 
 
 def test_graphs_with_labelled_nodes_may_have_fields_of_any_shape():
@@ -287,7 +287,7 @@ def test_graphs_with_labelled_nodes_may_have_fields_of_any_shape():
         graph.distances = torch.cdist(graph.pos, graph.pos)
     model, _ = fitted(graphs, OwnFields(), epochs=3)
     expected = torch.cat([model(graph.clone()) for graph in graphs]).softmax(1)
-    assert_close(gnn.predict(model, graphs), expected)
+    assert_close(uncalibrated(model, graphs), expected)
 
 
 def test_so_does_a_model_of_whole_graphs():
@@ -297,7 +297,7 @@ def test_so_does_a_model_of_whole_graphs():
         graph.distances = torch.cdist(graph.pos, graph.pos)
     model, _ = fitted(graphs, OwnFields(is_pooled=True), epochs=3)
     expected = model(next(iter(DataLoader(graphs, 100, exclude_keys=["distances"])))).softmax(1)
-    assert_close(gnn.predict(model, graphs), expected)
+    assert_close(uncalibrated(model, graphs), expected)
 
 
 @pytest.mark.parametrize("way", ["name", "other folder", "symlink", "hard link"])

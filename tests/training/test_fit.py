@@ -10,6 +10,7 @@ import sklearn.metrics
 import torch
 import torch_geometric.nn as pyg
 from helpers import labelled_graph, labelled_molecules
+from tables import uncalibrated
 from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.datasets import KarateClub
@@ -69,14 +70,21 @@ def test_file_to_file(chemistry, tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="line 3"):
         assert gnn.write_predictions(model, str(source), target) == 3
     header, *rows = csv.reader(target.open())
-    assert header == ["name", "SMILES", "'=n", "predicted_size", "predicted_has_nitrogen"]
+    assert header == [
+        "name",
+        "SMILES",
+        "'=n",
+        "predicted_size",
+        "predicted_has_nitrogen",
+        "is_has_nitrogen",
+    ]
     assert [row[:3] for row in rows] == [
         ["'=1+1", "CCO", "-1,5"],
         ["007", "bad", ""],
         ["'-a", "CCN", "+2"],
     ]
-    assert rows[1][3:] == ["", ""]
-    assert_close(torch.tensor([*map(float, rows[2][3:])]), gnn.predict(model, "CCN")[0])
+    assert rows[1][3:] == ["", "", ""]
+    assert_close(torch.tensor([*map(float, rows[2][3:5])]), gnn.predict(model, "CCN")[0])
     with pytest.warns(UserWarning), pytest.raises(ValueError, match="is the input file"):
         gnn.write_predictions(model, source, source)
     assert source.read_text().startswith("name;SMILES")
@@ -91,9 +99,9 @@ def test_an_ensemble_has_a_spread(chemistry):
     model, report = fitted(mols, ensemble=3, epochs=2)
     for member in model.members:
         member.fitted_task = model.fitted_task
-    each = torch.stack([gnn.predict(member, mols) for member in model.members])
-    assert_close(gnn.predict(model, mols, spread=True), (each.mean(0), each.std(0)))
-    assert len(report.histories) == 3
+    each = torch.stack([uncalibrated(member, mols) for member in model.members])
+    assert_close(uncalibrated(model, mols, spread=True), (each.mean(0), each.std(0)))
+    assert len(report.histories) == 6
     assert each.std(0).min() > 0
 
 
@@ -124,7 +132,7 @@ def test_nodes_without_features_are_known_by_id(tmp_path):
     assert_close(gnn.predict(model, renumbered), gnn.predict(model, data)[order])
     gnn.write_predictions(model, data, tmp_path / "a.tsv")
     header, first, *_ = csv.reader((tmp_path / "a.tsv").open(), delimiter="\t")
-    assert header == ["id", "predicted_y", "probability_=a", "probability_b"]
+    assert header == ["id", "predicted_y", "probability_=a", "probability_b", "is_b"]
     assert first[1] in ("'=a", "b")
     with pytest.raises(ValueError, match="'x' is new"):
         gnn.predict(model, gnn.data.GraphData(gnn.Graph([], 1), node_ids=["x"]))

@@ -10,7 +10,7 @@ import torch
 from helpers import labelled_graph, labelled_molecules
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tables import customers, fitted, ring
+from tables import customers, fitted, ring, uncalibrated
 from torch.nn import functional
 from torch.testing import assert_close
 from torch_geometric import transforms
@@ -145,7 +145,7 @@ def test_random_labels_score_at_chance(seed, sorted_by):
 def test_fitting_again_keeps_the_scale(form):
     mols = labelled_molecules()
     model, _ = fitted(mols, epochs=2)
-    before, large = gnn.predict(model, mols), mols[mols.y[:, 0] > 1014]
+    before, large = uncalibrated(model, mols), mols[mols.y[:, 0] > 1014]
     table = pandas.DataFrame(large.y.numpy(), columns=mols.target_names)
     y = {
         "unnamed": large.y,
@@ -154,7 +154,7 @@ def test_fitting_again_keeps_the_scale(form):
         "one of two": table["size"].astype(int),
     }[form]
     fitted(Molecules(large.smiles, y), model, epochs=1, lr=1e-12)
-    assert_close(gnn.predict(model, mols), before)
+    assert_close(uncalibrated(model, mols), before)
 
 
 def test_another_quantity_gets_its_own_scale():
@@ -241,7 +241,7 @@ def with_junk(data):
 @pytest.mark.parametrize("is_same_model", [True, False])
 @pytest.mark.parametrize("stop", [5, 70])
 def test_an_interrupted_run_goes_on(tmp_path, monkeypatch, stop, is_same_model):
-    data, options = with_junk(labelled_graph("alike", 400)), {"epochs": 20}
+    data, options = with_junk(labelled_graph("alike", 290)), {"epochs": 20}
     straight, _ = fitted(data, **options)
     assert isinstance(straight.best, gnn.models.IdNetwork)
     model, calls, validate = gnn.models.for_data(data), iter(range(999)), Training._validate

@@ -6,11 +6,12 @@ import pytest
 import sklearn.metrics
 import torch
 from helpers import labelled_graph
-from tables import fitted
+from tables import fitted, uncalibrated
 from torch.testing import assert_close
 
 import graphnn as gnn
 from graphnn.data import GraphData
+from graphnn.training.blending import best_shares
 
 
 def with_junk(data):
@@ -38,7 +39,7 @@ def test_no_node_is_stored_where_the_features_suffice():
     data = labelled_graph("random")
     model, report = fitted(data)
     assert model.fitted_task.known_nodes is None
-    assert (len(report.histories), [spare.num_nodes for spare in model.members[3:]]) == (3, [0, 0])
+    assert (len(report.histories), [spare.num_nodes for spare in model.members[4:]]) == (4, [0, 0])
 
 
 @pytest.fixture(scope="module")
@@ -51,12 +52,12 @@ def by_id():
 def test_it_is_saved_and_called_like_any_other(by_id, tmp_path):
     data, model = by_id
     gnn.save(model, tmp_path / "a")
-    expected = gnn.predict(model, data)
+    expected = uncalibrated(model, data)
     assert isinstance(model.best, gnn.models.IdNetwork)
     assert_close(model(data.x, data.graph).softmax(1), expected)
     for into in (None, gnn.models.for_data(data)):
-        assert torch.equal(gnn.predict(gnn.load(tmp_path / "a", into), data), expected)
-    assert torch.equal(gnn.predict(model, replace(data, x=data.x + 1)), expected)
+        assert torch.equal(uncalibrated(gnn.load(tmp_path / "a", into), data), expected)
+    assert torch.equal(uncalibrated(model, replace(data, x=data.x + 1)), expected)
 
 
 def test_a_new_node_follows_its_neighbours(by_id):
@@ -76,7 +77,7 @@ def test_a_second_graph_that_is_numbered_alike_is_wholly_new(by_id, has_ids):
         gnn.Graph(edges, 1000), torch.randn(1000, 2), node_ids=[*range(1000)] if has_ids else None
     )
     with pytest.warns(UserWarning, match="1000 node.* from their features"):
-        found = gnn.predict(model, other)
+        found = uncalibrated(model, other)
     assert_close(found, model.members[model.best.fallback](other.x, other.graph).softmax(1))
 
 
@@ -90,7 +91,7 @@ def test_another_graph_with_the_same_ids_is_not_mistaken_for_it(by_id):
     model = by_id[1]
     other = GraphData(gnn.Graph([[0, 1], [1, 2]], 5), torch.randn(5, 2), node_ids=[*range(5)])
     with pytest.warns(UserWarning, match="5 node.* from their features"):
-        found = gnn.predict(model, other)
+        found = uncalibrated(model, other)
     assert_close(found, model.members[model.best.fallback](other.x, other.graph).softmax(1))
 
 
@@ -127,3 +128,32 @@ def test_rare_positives_do_as_well_as_a_regression(share, seed):
             sklearn.metrics.roc_auc_score(y[split[2]], gnn.predict(model, data)[split[2], -1])
         )
     assert scores[0] > scores[1] - 0.01
+
+
+def test_a_label_from_afar_goes_to_the_deep_network(tmp_path):
+    """On a ring, it is the sign of the sum of the features four steps to either side."""
+    nodes, x = torch.arange(1500), torch.randn(1500, 1)
+    ring = gnn.Graph(torch.stack([nodes, nodes.roll(1)]))
+    data = GraphData(ring, x, (x.roll(4, 0) + x.roll(-4, 0) > 0).long().flatten()).to_undirected()
+    model, report = fitted(data, epochs=150)
+    assert report.chosen["12 hops"] > 0.5 and "12 hops" in str(report)
+    gnn.save(model, tmp_path / "a")
+    assert torch.equal(gnn.predict(gnn.load(tmp_path / "a"), data), gnn.predict(model, data))
+
+
+def test_a_blend_is_the_mean_of_its_members_by_their_shares():
+    data = labelled_graph("alike", 200)
+    members = [gnn.models.NodeNetwork(4, 8, 2, hops=hops) for hops in (0, 1, 2)]
+    model = gnn.models.Choice(members, blends=True).eval()
+    model.blend([0.25, 0, 0.75])
+    expected = 0.25 * members[0](data.x, data.graph) + 0.75 * members[2](data.x, data.graph)
+    assert_close(model(data.x, data.graph), expected)
+    assert_close(gnn.infer_by_layer(model, data.x, data.graph), expected)
+    again = gnn.models.Choice(members, blends=True)
+    again.load_state_dict(model.state_dict())
+    assert (again.best, again.in_use()) == (members[2], [(members[0], 0.25), (members[2], 0.75)])
+
+
+def test_shares_find_a_mean_that_no_member_has():
+    outputs = torch.tensor([1.0, -3.0, 50.0]).view(3, 1, 1)
+    assert best_shares(outputs, 0, lambda out: float(out.square())) == [0.75, 0.25, 0]

@@ -12,7 +12,7 @@ from graphnn.graph import Graph, as_graph
 from graphnn.inspection.explanation import graphs_of
 from graphnn.nn import SparseLinear
 from graphnn.runtime.extras import require_extra
-from graphnn.training import Report
+from graphnn.training import Attribution, Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +30,7 @@ def draw(
     | SMILES or an RDKit molecule | its atoms and bonds | `colors`, a number per atom |
     | a bool tensor | the receptive field that it marks | |
     | a float matrix [queries, keys] | attention weights | `labels` |
+    | an `Attribution` | its molecule or graph: red raises the output, and blue lowers it | |
     | a `Report` | training curves | |
 
     Of a large graph only a part is drawn, and the title says so.
@@ -71,8 +72,10 @@ def draw(
 
 
 def _nodes_and_edges(ax: "Axes", thing: Any, inputs: Any, options: Any) -> tuple[str, str]:
-    from graphnn.viz import graphs, molecules
+    from graphnn.viz import attributions, graphs, molecules
 
+    if isinstance(thing, Attribution):
+        return attributions.picture(ax, thing, **options)
     if isinstance(thing, Molecules) and len(thing) == 1:
         thing = thing.smiles[0]
     if isinstance(thing, str) or hasattr(thing, "GetAtoms"):

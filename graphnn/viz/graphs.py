@@ -1,7 +1,7 @@
 """Nodes as dots and edges as lines."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -21,12 +21,19 @@ NODE, EDGE, MARKED, MISSING = "#c6dbef", "#7f7f7f", "#fd8d3c", "#eeeeee"
 _MAX_ARROWS, _MAX_LABELS, _MAX_LEGEND, _LABEL_LENGTH = 300, 60, 10, 14
 
 
+class Lines(NamedTuple):
+    """The RGBA and the width of each edge or bond."""
+
+    colors: ndarray
+    widths: ndarray
+
+
 def graph_picture(
     ax: Axes, graph: Graph, labels: Sequence[Any] | None = None, colors: Any = None,
     weights: Any = None, positions: Any = None, around: int | None = None,
-    class_names: Sequence[str] | None = None,
+    class_names: Sequence[str] | None = None, fill: Any = None, lines: Lines | None = None,
 ) -> str:  # fmt: skip
-    """Returns a note on what is shown, if that is not all."""
+    """Returns a note on what is shown, if that is not all. `fill` is each node's own RGBA."""
     for name, rows in {"labels": labels, "colors": colors, "positions": positions}.items():
         if rows is not None and len(rows) != graph.num_src:
             raise ValueError(f"{name} has {len(rows)} rows, which does not fit {graph}")
@@ -44,7 +51,9 @@ def graph_picture(
         else 6
     )
     strokes, widths = _edge_style(ax, graph, scene, weights)
-    fill = to_rgba_array([NODE] * len(scene.nodes))
+    if lines is not None:
+        strokes, widths = (each[scene.edges] for each in lines)
+    fill = to_rgba_array([NODE] * len(scene.nodes)) if fill is None else fill[scene.nodes]
     if colors is not None:
         fill = node_colors(ax, as_array(colors), class_names)[scene.nodes]
     elif graph.grids is not None and len(numpy.unique(scene.lines[0])) == len(scene.edges):
@@ -56,7 +65,7 @@ def graph_picture(
         for point, node, color in zip(scene.points, scene.nodes, fill, strict=True):
             text = shortened(node if labels is None else labels[node], _LABEL_LENGTH)
             write_on_dot(ax, point, text, color, size)
-    _draw_edges(ax, scene, size, strokes, widths, weights is None)
+    _draw_edges(ax, scene, size, strokes, widths, weights is None and lines is None)
     _frame(ax, scene)
     total = graph.num_src + graph.num_dst if scene.is_two_sets else graph.num_dst
     if (len(scene.nodes), len(scene.edges)) == (total, graph.num_edges):
@@ -114,6 +123,12 @@ def as_array(values: Any) -> ndarray:
 def shortened(label: Any, length: int) -> str:
     text = "".join(c if c.isprintable() else " " for c in str(label))
     return text if len(text) <= length else text[: length - 1] + "\u2026"
+
+
+def signed_colors(ax: Axes, values: ndarray) -> ndarray:
+    """RGBA in which 0 is grey, with a colour bar."""
+    reach = abs(values).max(initial=0) or 1
+    return _scaled_colors(ax, numpy.append(values, [-reach, reach]), "coolwarm")[:-2]
 
 
 def _scaled_colors(ax: Axes, values: ndarray, palette: str, from_zero: bool = False) -> ndarray:

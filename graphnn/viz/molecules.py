@@ -6,14 +6,16 @@ import numpy
 from matplotlib.axes import Axes
 
 from graphnn.data.molecules import as_smiles, featuriser
-from graphnn.viz.graphs import as_array, dots, node_colors, shortened, write_on_dot
+from graphnn.viz.graphs import Lines, as_array, dots, node_colors, shortened, write_on_dot
 
 MAX_ATOMS = 500
 _COLORS = {"C": "#e0e0e0", "N": "#9ecae1", "O": "#fc9272", "S": "#fee391", "P": "#fdae6b"}
 _OTHER = "#a1d99b"
 
 
-def molecule(ax: Axes, structure: Any, colors: Any = None) -> str:
+def molecule(
+    ax: Axes, structure: Any, colors: Any = None, fill: Any = None, lines: Lines | None = None
+) -> str:
     """Returns its SMILES. Atoms keep the order that they have in `structure`."""
     parse = featuriser().parse
     from rdkit import Chem
@@ -29,10 +31,14 @@ def molecule(ax: Axes, structure: Any, colors: Any = None) -> str:
         ends = points[[bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()]]
         across = (ends[1] - ends[0])[::-1] * [0.11, -0.11]
         strokes = max(int(bond.GetBondTypeAsDouble()), 1)
+        color, width = (
+            ("#555555", 1.2) if lines is None else (each[bond.GetIdx()] for each in lines)
+        )
         for shift in numpy.arange(strokes) - (strokes - 1) / 2:
-            ax.plot(*(ends + shift * across).T, color="#555555", linewidth=1.2, zorder=1)
+            ax.plot(*(ends + shift * across).T, color=color, linewidth=width, zorder=1)
     atoms = [*mol.GetAtoms()]
-    fill: Any = [_COLORS.get(atom.GetSymbol(), _OTHER) for atom in atoms]
+    if fill is None:
+        fill = [_COLORS.get(atom.GetSymbol(), _OTHER) for atom in atoms]
     if colors is not None:
         if len(colors) != len(atoms):
             raise ValueError(f"colors has {len(colors)} rows, for {len(atoms)} atoms")

@@ -1,20 +1,19 @@
-"""Classify the nodes of a citation graph, or of your own.
+"""Classify the nodes of a citation graph, with a plain training loop.
 
     python examples/citation.py --dataset cora --model gcn
-    python examples/citation.py --edges edges.csv --nodes nodes.csv --target label
 
 The GCN, GAT and GCNII recipes follow their papers. "consistent" is APPNP that also learns from the
-nodes without labels, and "auto" is graphnn's default. The test nodes are scored once, at the end.
+nodes without labels. The test nodes are scored once, at the end.
+
+For your own files there is the command: graphnn fit --help
 """
 
 import argparse
 import copy
-import math
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -120,77 +119,26 @@ def run(data: gnn.data.GraphData, dataset: str, model: str, seed: int) -> float:
     return train(recipe, lambda: recipe.model(x, data.graph), data)
 
 
-def run_default(data: gnn.data.GraphData, seed: int, out: Path | None) -> float:
-    """`out` gets the model, a prediction for every node, and a plot."""
-    model = gnn.models.for_data(data, seed=seed)
-    report = gnn.fit(model, data, seed=seed)
-    print(report)
-    if out is not None:
-        from matplotlib import pyplot
-
-        gnn.save(model, out / "model.safetensors")
-        gnn.write_predictions(model, data, out / "predictions.csv")
-        figure, (left, right) = pyplot.subplots(1, 2, figsize=(13, 5), layout="constrained")
-        gnn.draw(report, ax=left)
-        predicted = gnn.predict(model, data)
-        colors = predicted.argmax(1) if model.fitted_task.class_names else predicted[:, 0]
-        gnn.draw(data, colors=colors, title="predicted", ax=right)
-        figure.savefig(out / "plot.png")
-        print(f"The model, its predictions and a plot are in {out}")
-    return report.test.get("accuracy", math.nan)
-
-
-def read_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Classify the nodes of a citation graph.")
+    models = ["gcn", "gat", "sage", "gcnii", "consistent"]
     parser.add_argument("--dataset", type=str.lower, default="cora", choices=list(GCNII_SETTINGS))
-    parser.add_argument(
-        "--model", type=str.lower, choices=["gcn", "gat", "sage", "gcnii", "consistent", "auto"],
-        help="default: gcn, or auto with --edges or --out",
-    )  # fmt: skip
-    parser.add_argument(
-        "--root", help="the folder with the data (default: $GRAPHNN_DATA or the cache)"
-    )
-    parser.add_argument("--edges", type=Path, help="your own edge list, GraphML or GML file")
-    parser.add_argument("--nodes", type=Path, help="its table of nodes")
-    parser.add_argument("--target", help="the column to predict, by name or by position")
-    parser.add_argument("--out", type=Path, help="a new folder (default: results/<edges>)")
+    parser.add_argument("--model", type=str.lower, default="gcn", choices=models)
+    parser.add_argument("--root", help="the data's folder (default: $GRAPHNN_DATA or the cache)")
     parser.add_argument("--seeds", type=int, default=1, help="how many runs to average")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     args = parser.parse_args()
-    if args.edges:
-        args.out = args.out or Path("results", args.edges.stem)
-    elif args.nodes or args.target:
-        parser.error("--nodes and --target go with --edges")
-    if args.target and args.target.lstrip("-").isdecimal():
-        args.target = int(args.target)
-    args.model = args.model or ("auto" if args.out else "gcn")
-    if args.out and args.model != "auto":
-        parser.error("--edges and --out go with --model auto")
-    if args.out and (args.out / "model.safetensors").exists():
-        parser.error(f"{args.out} already holds a model; name another folder with --out")
-    return args
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Classify the nodes of a graph.")
-    args = read_arguments(parser)
     try:
-        if args.edges:
-            data = gnn.data.read_graph(args.edges, args.nodes, args.target).to(args.device)
-        else:
-            data = gnn.data.load(args.dataset, args.root).to(args.device)
-        start, seeds = time.perf_counter(), range(max(args.seeds, 1))
-        if args.model == "auto":
-            scores = [100 * run_default(data, seed, None if seed else args.out) for seed in seeds]
-        else:
-            scores = [100 * run(data, args.dataset, args.model, seed) for seed in seeds]
-    except (OSError, ValueError, FloatingPointError) as error:
+        data = gnn.data.load(args.dataset, args.root).to(args.device)
+    except (OSError, ValueError) as error:
         parser.exit(1, f"{error}\n")
-    if not math.isnan(scores[0]):
-        spread = f" (standard deviation {statistics.stdev(scores):.1f})" if len(scores) > 1 else ""
-        print(
-            f"{args.model} on {args.edges or args.dataset}: test accuracy "
-            f"{statistics.mean(scores):.1f}%{spread} in {time.perf_counter() - start:.1f} s"
-        )
+    start = time.perf_counter()
+    scores = [100 * run(data, args.dataset, args.model, seed) for seed in range(max(args.seeds, 1))]
+    spread = f" (standard deviation {statistics.stdev(scores):.1f})" if len(scores) > 1 else ""
+    print(
+        f"{args.model} on {args.dataset}: test accuracy "
+        f"{statistics.mean(scores):.1f}%{spread} in {time.perf_counter() - start:.1f} s"
+    )
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import re
 import runpy
 
 import networkx
-import pandas
 import pytest
 from helpers import ROOT, run_python
 
@@ -58,39 +57,10 @@ def test_citation(data_root, model):
     assert score > 79
 
 
-def test_citation_on_your_own_files(data_root, tmp_path):
-    files = (
-        "--edges",
-        data_root / "linqs/cora.cites",
-        "--nodes",
-        data_root / "linqs/cora.content.gz",
-    )
-    (score,) = accuracies(run_example("citation.py", *files, "--target=-1", "--out", tmp_path))
-    assert score > 83
-    rows = (tmp_path / "predictions.csv").read_text().splitlines()
-    assert (len(rows), rows[1].startswith("31336,Neural_Networks,")) == (2709, True)
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize("answers", [("1.5", "4.5"), ("0", "1"), ("$a$", "b")])
-def test_molecules(tmp_path, monkeypatch, answers):
-    rows = [
-        f"{'C' * size}{end};{y}\n"
-        for size in range(1, 41)
-        for end, y in zip("NO", answers, strict=True)
-    ]
-    (tmp_path / "assay.csv").write_text("SMILES;y\n" + "".join(rows))
-    (tmp_path / "new.smi").write_text("CC(C)N\nCC(C)O\n")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    monkeypatch.setattr(
-        "sys.argv", ["", *"assay.csv --targets y --predict new.smi --epochs 40".split()]
-    )
-    runpy.run_path(str(ROOT / "examples/molecules.py"), run_name="__main__")
-    amine, alcohol = pandas.read_csv("results/assay/predictions.csv").iloc[:, -1]
-    assert amine < alcohol
-    assert len(pandas.read_csv("results/assay/test_predictions.csv")) == 8
-    assert (tmp_path / "results/assay/plot.png").read_bytes().startswith(b"\x89PNG")
+def test_molecules(data_root, tmp_path):
+    output = run_example("molecules.py", tmp_path / "a.png", "--epochs", 4)
+    assert float(re.search(r"test: rmse ([\d.]+)", output)[1]) < 1.3
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_links_are_learned_and_none_leaks():

@@ -1,0 +1,6 @@
+"""`python -m graphnn`"""
+
+from graphnn.cli.main import main
+
+if __name__ == "__main__":
+    main()

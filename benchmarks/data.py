@@ -81,7 +81,7 @@ def prediction() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, smiles = Path(name), pandas.DataFrame({"smiles": many_smiles(100_000)})
         for who in ("graphnn", "chemprop"):
-            train(who, "freesolv", 0, folder)
+            train(who, "freesolv", "random", 0, folder)
         source, target = folder / "in.csv", folder / "out.csv"
         ours = (sys.executable, "-c", PREDICT, folder / "model.safetensors", source, target)
         theirs = (os.environ["CHEMPROP"], "predict", "--model-paths", folder / "model_0/best.pt")

@@ -334,3 +334,17 @@ def test_sampled_blocks_give_what_they_do_on_the_cpu():
     expected = model(x, sample.blocks)
     found = model.to(DEVICE)(x.to(DEVICE), sample.to(DEVICE).blocks)
     torch.testing.assert_close(found.cpu(), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_intervals_embeddings_and_attributions_equal_the_cpus():
+    data, model = labelled_graphs(), gnn.models.GraphNetwork(4, 8, 1)
+    gnn.fit(model, data, epochs=1, split=(0.5, 0.4, 0.1), device=DEVICE, progress=False)
+
+    def answers():
+        (why,) = gnn.attribute(model, data[:1])
+        bounds = gnn.predict(model, data[:3], interval=0.8)
+        return *bounds, gnn.embed(model, data[:3]), why.nodes, why.edges
+
+    on_device = answers()
+    model.cpu()
+    torch.testing.assert_close(on_device, answers(), rtol=1e-3, atol=1e-4)

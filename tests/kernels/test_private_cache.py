@@ -23,7 +23,7 @@ def test_cache_is_shared_by_processes_and_not_by_users(tmp_path):
     with ThreadPoolExecutor() as pool:
         assert [output[0] for output in pool.map(run, range(2))] == ["1200.0"] * 2
     assert run() == ["1200.0", "1"]
-    (folder,) = {file.parent for file in tmp_path.rglob("*_generated_*")}
+    (folder,) = {file.parent for file in tmp_path.rglob("*intrinsic_of_*")}
     assert folder.stat().st_mode & 0o777 == 0o700
     folder.chmod(0o777)
     assert run() == ["1200.0", "0"]

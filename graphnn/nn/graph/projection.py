@@ -53,6 +53,8 @@ class Projection(torch.nn.Module):
 
 def is_plain_map(module: Any) -> bool:
     """Whether it only applies its own `weight` and `bias`, so that a kernel may do so instead."""
+    if isinstance(module, LazyModuleMixin):  # torch.compile cannot guard a hook that removes itself
+        return False
     is_linear = getattr(type(module), "forward", None) in _LINEAR_FORWARDS
     return is_linear and is_unhooked(module) and "parametrizations" not in module._modules
 

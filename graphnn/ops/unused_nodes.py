@@ -25,6 +25,13 @@ def with_used_rows(graph: Graph, x: Tensor) -> Tensor:
     return torch.where(align(share > 0, x), x, spare)
 
 
+def with_used_sources(graph: Graph, src: Tensor) -> Tensor:
+    """src [num_src, ...], safe to map: a silent source's NaN would reach the map's gradient."""
+    if not (torch.is_grad_enabled() and graph.num_src):
+        return src
+    return with_used_rows(graph.reversed(), src)
+
+
 def _unused(graph: Graph) -> tuple[Tensor, Tensor]:
     """The targets without an edge, and one that has the most."""
     degree = graph.csr().offsets.diff()

@@ -22,7 +22,7 @@ from graphnn.ops.adjacency import edge_weights
 from graphnn.ops.aggregation import Aggr
 from graphnn.ops.mapped_sums import SparseMatrix, mapped_sums
 from graphnn.ops.nodes.sparse_features import Features
-from graphnn.ops.unused_nodes import with_used_rows
+from graphnn.ops.unused_nodes import with_used_sources
 
 
 class _NeighboursAndSelf(GraphLayer):
@@ -64,10 +64,9 @@ class _NeighboursAndSelf(GraphLayer):
 
 
 def _used(graph: Graph, src: Any) -> Any:
-    """Mapping the sources first would bring the NaN of one that sends nothing into the gradient."""
-    if isinstance(src, SparseFeatures) or not (torch.is_grad_enabled() and graph.num_src):
+    if isinstance(src, SparseFeatures):
         return src
-    return nodes_last(with_used_rows(graph.reversed(), nodes_first(src)))
+    return nodes_last(with_used_sources(graph, nodes_first(src)))
 
 
 class SAGEConv(_NeighboursAndSelf):

@@ -29,7 +29,10 @@ def main() -> None:
     left.errorbar(test.y[:, 0], value, (high - low) / 2, fmt="o", markersize=3, elinewidth=0.5)
     left.axline((0, 0), slope=1, color="grey")
     left.set(xlabel="measured", ylabel="predicted, with its 90% interval")
-    (aspirin,) = gnn.attribute(model, ["CC(=O)Oc1ccccc1C(=O)O"])
+    # Descriptors belong to no atom, so the network on the graph is explained alone.
+    network = model.best
+    gnn.fit(network, mols, epochs=args.epochs)
+    (aspirin,) = gnn.attribute(network, ["CC(=O)Oc1ccccc1C(=O)O"])
     gnn.draw(aspirin, ax=right)
     figure.savefig(args.plot)
 

@@ -1,6 +1,7 @@
-"""Where Triton's interpreter differs from its compiler."""
+"""Where Triton's interpreter differs from its compiler, and where it works in vain."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy
@@ -29,3 +30,28 @@ def mend_interpreter(patch: Callable[[Any, str, Any], None]) -> None:
 
     patch(InterpreterBuilder, "create_splat", create_splat)
     patch(InterpreterBuilder, "create_dot", create_dot)
+    _spare_work(patch)
+
+
+def _spare_work(patch: Callable[[Any, str, Any], None]) -> None:
+    """This halves its time, and changes no result."""
+    from triton.runtime import interpreter
+
+    builder, patched = interpreter.interpreter_builder, set[int]()
+    launch, patch_language = interpreter.GridExecutor.__call__, interpreter._patch_lang
+
+    def launch_afresh(*args: Any, **kwargs: Any) -> Any:
+        patched.clear()
+        return launch(*args, **kwargs)
+
+    def patch_once(function: Any) -> Any:
+        """It would patch the language again at each call of a helper within a kernel."""
+        if id(function.__globals__) in patched:
+            return None
+        patched.add(id(function.__globals__))
+        return patch_language(function)
+
+    patch(interpreter.GridExecutor, "__call__", launch_afresh)
+    patch(interpreter, "_patch_lang", patch_once)
+    # It works out whether each sum overflows, for an assertion that is off outside debug mode.
+    patch(builder, "options", replace(builder.options, sanitize_overflow=False))

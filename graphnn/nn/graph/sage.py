@@ -38,29 +38,39 @@ class _NeighboursAndSelf(GraphLayer):
         lin_own: Projection | None,
     ) -> Tensor:
         """lin_own(dst_i) + lin(aggr over edges e = (j, i) of weight_e src_j)"""
-        send, message = self.sender(graph), messages.copy if weight is None else messages.scaled
         lin_own = None if dst is None else lin_own
         maps = [lin] if lin_own is None else [lin, lin_own]
+        are_all_used = lin_own is not None and dst is src
         if (lin_own is None or dst is src) and self.can_join(graph, src, weight, maps, lin.bias):
             sparse, matrices = SparseMatrix(graph, weight=weight), [each.weight for each in maps]
-            src = _used(graph, src) if lin_own is None else src
+            src = src if are_all_used else _used(graph, src)
             return mapped_sums(sparse, self.reduction, src, lin.bias, *matrices)
-        own, is_plain = None if lin_own is None else lin_own(dst), is_plain_map(lin)
-        # `lin` commutes with sums and means, so the narrower side of it can cross the edges.
+        own = None if lin_own is None else lin_own(dst)
+        if self._maps_first(graph, src, lin):
+            h = lin(src if are_all_used else _used(graph, src), add_bias=False)
+            out = self._reduced(graph, h, weight, own)
+            return out if lin.bias is None else out + lin.bias.to(out.dtype)
+        h = self._reduced(graph, dense(src), weight)
+        if own is None:
+            return lin(h)
+        # A hook must see the result of `lin` alone.
+        return lin(h, plus=own) if is_plain_map(lin) else lin(h) + own
+
+    def _maps_first(self, graph: Graph, src: Features, lin: Projection) -> bool:
+        """`lin` commutes with sums and means, so the narrower side of it can cross the edges."""
         is_narrowed = isinstance(src, SparseFeatures) or (
             self.out_channels < src.shape[-1] and graph.num_src <= graph.num_dst
         )
-        if not (is_narrowed and is_plain and self.reduction.is_linear) or self.has_message_hooks:
-            h = send(graph, message, self.reduction, src=nodes_first(dense(src)), edge=weight)
-            if is_plain or own is None:
-                return lin(nodes_last(h)) if own is None else lin(nodes_last(h), plus=own)
-            return lin(nodes_last(h)) + own  # a hook must see the result of `lin` alone
-        if own is None or dst is not src:
-            src = _used(graph, src)
-        h = nodes_first(lin(src, add_bias=False))
-        plus = None if own is None else nodes_first(own)
-        out = nodes_last(send(graph, message, self.reduction, src=h, edge=weight, plus=plus))
-        return out if lin.bias is None else out + lin.bias.to(out.dtype)
+        commutes = is_plain_map(lin) and self.reduction.is_linear and not self.has_message_hooks
+        return is_narrowed and commutes
+
+    def _reduced(
+        self, graph: Graph, h: Tensor, weight: Tensor | None, plus: Tensor | None = None
+    ) -> Tensor:
+        send, message = self.sender(graph), messages.copy if weight is None else messages.scaled
+        plus = None if plus is None else nodes_first(plus)
+        out = send(graph, message, self.reduction, src=nodes_first(h), edge=weight, plus=plus)
+        return nodes_last(out)
 
 
 def _used(graph: Graph, src: Any) -> Any:

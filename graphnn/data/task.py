@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from graphnn.data.calibration import Calibration
+from graphnn.data.calibration import Calibration, Odds
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.known_nodes import KnownNodes, plain_ids
@@ -145,10 +145,14 @@ class Task:
         """Measurements [rows, T] as the model gives them. Flags stay as they are."""
         return (y - _like(y, self.mean)) / _like(y, self.scale)
 
+    @property
+    def odds(self) -> list[Odds]:
+        """The correction of each yes or no answer, if it has been calibrated."""
+        return self.calibration.odds if self.calibration else []
+
     def threshold(self, output: int) -> float:
         """The probability from which the answer of this output is yes."""
-        odds = self.calibration.odds if self.calibration else []
-        return next((each.threshold for each in odds if each.output == output), 0.5)
+        return next((each.threshold for each in self.odds if each.output == output), 0.5)
 
     def decoded(self, out: Tensor) -> Tensor:
         """Probabilities, and measurements in the labels' units."""

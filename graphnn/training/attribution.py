@@ -20,18 +20,18 @@ from graphnn.data.schema.sheet import ColumnName, find_column
 from graphnn.data.task import Task, task_of
 from graphnn.graph import Graph
 from graphnn.graph.pairing import both_ways
-from graphnn.models.committees import Choice
 from graphnn.models.descriptor_network import DescriptorNetwork
 from graphnn.models.scaling import Scaling
 from graphnn.nn.graph.base import dense
 from graphnn.ops.nodes.sparse_features import SparseFeatures
 from graphnn.runtime.evaluation import keeping_modes
 from graphnn.training.calling import Caller, Inputs
-from graphnn.training.outputs import by_member, on_graphs
+from graphnn.training.outputs import Outputs, in_use
 from graphnn.training.planning import feed_for
 from graphnn.training.prediction import chunks
 
 STEPS = 16
+Shares = dict[Module, float]
 
 
 @dataclass(frozen=True)
@@ -89,49 +89,53 @@ def attribute(
         raise ValueError("node= is needed for a model of nodes, and only for such a model")
     names = task.class_names or task.target_names
     output = None if target is None else find_column(names, target, "the model")
-    _check_graph_counts(model)
+    networks = _on_graph(model)
     found: list[Attribution] = []
     for chunk in chunks(model, inputs, **options):
         data = conformed(chunk, task)
         check_finite(data)
         if isinstance(data, GraphData):
-            return _of_node(model, task, data, node, output)
-        found += _of_graphs(model, task, data, output)
+            return _of_node(model, networks, data, node, output)
+        found += _of_graphs(model, networks, data, output)
     return found
 
 
-def _check_graph_counts(model: Module) -> None:
+def _on_graph(model: Module) -> Shares:
     """Descriptors belong to no atom, so their share of a prediction goes unexplained."""
-    choices = [part for part in model.modules() if isinstance(part, Choice)]
-    used = [pair for choice in choices for pair in choice.in_use()]
-    share = sum(w for member, w in used if isinstance(member, DescriptorNetwork)) / max(
-        len(choices), 1
-    )
-    cause = f"{share:.0%} of this model's prediction comes from descriptors, and not from the graph"
-    if share > 1 - 1e-6:
+    used = in_use(model)
+    networks = {each: w for each, w in used.items() if not isinstance(each, DescriptorNetwork)}
+    total = sum(networks.values())
+    cause = f"{1 - total:.0%} of this model's prediction comes from descriptors, not from the graph"
+    if not networks:
         raise ValueError(f"{cause}; to explain a network on the graph, fit `model.best` alone")
-    if share > 0.5:
+    if total < 0.5:
         warnings.warn(f"{cause}; the scores explain only the rest", stacklevel=3)
+    return {each: share / total for each, share in networks.items()}
 
 
-def _of_node(model: Module, task: Task, data: GraphData, node: Any, output: int | None) -> Any:
-    ids = plain_ids(data)
+def _of_node(
+    model: Module, networks: Shares, data: GraphData, node: Any, output: int | None
+) -> Attribution:
+    task, ids = task_of(model), plain_ids(data)
     if node not in ids and (node := str(node)) not in ids:
         raise ValueError(f"the graph has no node {node!r}")
     rows = torch.tensor([ids.index(node)], device="cpu")
     outputs = _outputs(model, task, data, rows, output)
-    nodes, edges = _scores(model, task, data, rows, outputs)
+    nodes, edges = _scores(networks, task, data, rows, outputs)
     name = (task.class_names or task.target_names)[int(outputs)]
     return Attribution(nodes, edges, data.graph.to("cpu"), name, node=int(rows), node_ids=ids)
 
 
-def _of_graphs(model: Module, task: Task, data: GraphSet, output: int | None) -> list[Attribution]:
-    feed: Any = feed_for(on_graphs(model)[0][0], task, data)
+def _of_graphs(
+    model: Module, networks: Shares, data: GraphSet, output: int | None
+) -> list[Attribution]:
+    task = task_of(model)
+    feed: Any = feed_for(next(iter(networks)), task, data)
     names, found = task.class_names or task.target_names, []
     for rows in feed.parts(torch.arange(len(data), device="cpu")):
         outputs = _outputs(model, task, data, rows, output)
         graphs = [data.batch([row]).graph for row in rows.tolist()]
-        nodes, edges = _scores(model, task, data, rows, outputs)
+        nodes, edges = _scores(networks, task, data, rows, outputs)
         by_node = nodes.split([graph.num_nodes for graph in graphs])
         by_edge = edges.split([graph.num_edges for graph in graphs])
         for at, row in enumerate(rows.tolist()):
@@ -144,12 +148,12 @@ def _of_graphs(model: Module, task: Task, data: GraphSet, output: int | None) ->
 def _outputs(model: Module, task: Task, data: Any, rows: Tensor, output: int | None) -> Tensor:
     """[rows]: the one to explain for each."""
     if output is None and task.class_names:
-        return by_member(model, task, data, rows).mean(0).argmax(1)
+        return Outputs(task, data, rows).mean(model).argmax(1)
     return torch.full_like(rows, output or 0)
 
 
 def _scores(
-    model: Module, task: Task, data: Any, rows: Tensor, outputs: Tensor
+    networks: Shares, task: Task, data: Any, rows: Tensor, outputs: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Of the nodes and of the edges of `rows`, summed over the networks by their shares."""
     direction = torch.nn.functional.one_hot(outputs, task.num_outputs).double()
@@ -158,7 +162,7 @@ def _scores(
     else:
         direction *= direction.new_tensor(task.scale)
     totals: list[Any] = [0, 0]
-    for network, share in on_graphs(model):
+    for network, share in networks.items():
         feed = feed_for(network, task, data, fanouts=())
         chosen = rows if isinstance(data, GraphData) else slice(None)
         path = _Path(feed.caller, feed.inputs(rows, 0), chosen, share * direction)

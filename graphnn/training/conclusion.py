@@ -2,39 +2,32 @@
 
 from dataclasses import replace
 
-import torch
-
 from graphnn.data.calibration import Calibration
 from graphnn.data.task import Task
 from graphnn.training.intervals import fitted_errors
 from graphnn.training.job import Job
-from graphnn.training.outputs import by_member
+from graphnn.training.outputs import Outputs
 from graphnn.training.probabilities import calibrated, fitted_odds
 from graphnn.training.scores import Scores, scores_by_target
 
 
 def concluded(job: Job, is_fair: bool) -> tuple[dict[str, Scores], dict[str, Scores]]:
     """The scores of each target in validation and in the test. The first need to be `is_fair`."""
-    objective, (_, val, test) = job.objective, job.parts
+    model, objective, (train, *held_out) = job.model, job.objective, job.parts
     objective.task = job.task
-    held_out = torch.cat([val, test])
-    predicted = by_member(job.model, job.task, job.data, held_out, is_shared=True).mean(0)
-    on_val, on_test = predicted.tensor_split([len(val)])
+    on_val, on_test = (Outputs(job.task, job.data, rows, is_shared=True) for rows in held_out)
     if is_fair:
-        odds = fitted_odds(objective, on_val, val, job.metric)
-        errors = fitted_errors(job.model, objective, job.data, job.parts, on_val)
+        odds = fitted_odds(objective, on_val.mean(model), on_val.rows, job.metric)
+        errors = fitted_errors(model, objective, train, on_val)
         job.adopt(replace(job.task, calibration=Calibration(odds, *errors)))
 
-    def scores(guesses: torch.Tensor, rows: torch.Tensor) -> dict[str, Scores]:
-        sides = None if objective.sides is None else objective.sides[rows]
-        return scores_by_target(
-            job.task, calibrated(job.task, guesses), job.y[rows], sides, job.metric
-        )
+    def scores(outputs: Outputs) -> dict[str, Scores]:
+        predicted = calibrated(job.task, outputs.mean(model))
+        return scores_by_target(job.task, predicted, *objective.labels_of(outputs.rows), job.metric)
 
-    return scores(on_val, val) if is_fair else {}, scores(on_test, test)
+    return scores(on_val) if is_fair else {}, scores(on_test)
 
 
 def thresholds_of(task: Task) -> dict[str, float]:
     names = task.class_names or task.target_names
-    odds = task.calibration.odds if task.calibration else []
-    return {str(names[each.output]): each.threshold for each in odds}
+    return {str(names[each.output]): each.threshold for each in task.odds}

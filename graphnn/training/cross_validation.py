@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphnn.data.coercion import as_data
-from graphnn.data.task import labels
+from graphnn.data.task import labels, task_of
 from graphnn.training.fitting import fit
-from graphnn.training.prediction import predict
+from graphnn.training.outputs import Outputs
+from graphnn.training.prediction import ready
+from graphnn.training.probabilities import calibrated
 from graphnn.training.report import Report
 from graphnn.training.scores import Scores, averaged
 from graphnn.training.structured_splits import in_folds
@@ -83,11 +85,12 @@ def cross_validate(
         raise ValueError("a checkpoint holds one fit, so cross_validate takes none")
     data, reports, predicted = as_data(data), [], None
     for parts in [*in_folds(data, folds, split, time, groups, seed)]:
-        own = deepcopy(model)
+        own, tested = deepcopy(model), parts[2]
         reports.append(fit(own, data, split=parts, seed=seed, **options))
-        found = predict(own, data)
+        task = task_of(own)
+        found = calibrated(task, Outputs(task, ready(data, task)[0], tested).mean(own))
         if predicted is None:
             predicted = found.new_full((len(labels(data)), found.shape[1]), torch.nan)
-        predicted[parts[2]] = found[parts[2]]
+        predicted[tested] = found
     assert predicted is not None
     return CrossValidation(reports, predicted)

@@ -10,14 +10,12 @@ from torch.nn import Module
 
 from graphnn.data.calibration import Errors
 from graphnn.data.graph_data import GraphData
-from graphnn.data.splits import Split
 from graphnn.data.task import Data, Task
-from graphnn.models.committees import Choice, Committee
 from graphnn.models.node_network import IdNetwork
 from graphnn.training.calling import Caller
 from graphnn.training.heads import embeddings
 from graphnn.training.objective import Objective
-from graphnn.training.outputs import leading, raw_outputs
+from graphnn.training.outputs import Outputs, in_use, leading
 from graphnn.training.planning import is_too_large
 
 _COMPARED_ROWS, _WIDEST = 4_096, 256  # of the embeddings that a row is compared with
@@ -28,16 +26,16 @@ _LEAST_DISAGREEMENT = 0.1  # in standard deviations of the labels
 
 
 def fitted_errors(
-    model: Module, objective: Objective, data: Data, parts: Split, predicted: Tensor
+    model: Module, objective: Objective, train: Tensor, on_val: Outputs
 ) -> tuple[list[Errors], list[list[float]]]:
-    """For each measurement, from the `predicted` validation rows; and the whitening."""
-    task, (train, val, _) = objective.task, parts
+    """For each measurement, from the outputs for the validation rows; and the whitening."""
+    task, data, val = objective.task, on_val.data, on_val.rows
     measured = [at for at, is_flag in enumerate(task.is_binary) if not is_flag]
     if not measured:
         return [], []
     whitening = _whitening(_embedded(model, task, data, train[:: len(train) // _COMPARED_ROWS + 1]))
-    signs = _signs(model, task, data, val, predicted, whitening).numpy()
-    errors = (predicted.double() - objective.y[val]).abs()
+    signs = _signs(model, on_val, whitening).numpy()
+    errors = (on_val.mean(model).double() - objective.y[val]).abs()
     if objective.sides is not None:
         errors[objective.sides[val] != 0] = torch.nan
     found = []
@@ -66,14 +64,13 @@ def check_interval(task: Task, level: float) -> None:
             )
 
 
-def half_widths(
-    model: Module, task: Task, data: Data, rows: Tensor, predicted: Tensor, level: float
-) -> Tensor:
+def half_widths(model: Module, outputs: Outputs, level: float) -> Tensor:
     """[rows, outputs], with NaN for a probability."""
-    assert task.calibration is not None
-    signs = _signs(model, task, data, rows, predicted, task.calibration.whitening)
-    widths = torch.full_like(predicted, torch.nan)
-    for errors in task.calibration.errors:
+    calibration = outputs.task.calibration
+    assert calibration is not None
+    signs = _signs(model, outputs, calibration.whitening)
+    widths = torch.full_like(outputs.mean(model), torch.nan)
+    for errors in calibration.errors:
         typical = (signs[:, errors.output] @ signs.new_tensor(errors.weights)).exp()
         widths[:, errors.output] = errors.ratios[_rank(errors, level) - 1] * typical
     return widths
@@ -83,34 +80,20 @@ def _rank(errors: Errors, level: float) -> int:
     return math.ceil(level * (len(errors.ratios) + 1) - 1e-9)
 
 
-def _signs(
-    model: Module,
-    task: Task,
-    data: Data,
-    rows: Tensor,
-    predicted: Tensor,
-    whitening: list[list[float]],
-) -> Tensor:
+def _signs(model: Module, outputs: Outputs, whitening: list[list[float]]) -> Tensor:
     """[rows, outputs, 3]: how unusual a row is, how far the members differ, and its prediction."""
-    scaled = task.scaled(predicted.double())
+    task = outputs.task
+    scaled = task.scaled(outputs.mean(model).double())
     novelty = disagreement = torch.zeros_like(scaled)
     if whitening:
         matrix = scaled.new_tensor([row + [0] * (len(whitening) - len(row)) for row in whitening])
-        found = _embedded(model, task, data, rows, is_needed=True)
+        found = _embedded(model, task, outputs.data, outputs.rows, is_needed=True)
         assert found is not None
         novelty = (found @ matrix.T).norm(dim=1, keepdim=True).log().expand_as(scaled)
-    if len(voters := _voters(model)) > 1:
-        votes = torch.stack([raw_outputs(each, task, data, rows, False) for each in voters])
+    if len(voters := in_use(model)) > 1:
+        votes = torch.stack([*map(outputs.raw, voters)])
         disagreement = (votes.double().std(0) + _LEAST_DISAGREEMENT).log()
     return torch.stack([novelty, disagreement, scaled.abs().log1p()], dim=2)
-
-
-def _voters(model: Module) -> list[Module]:
-    if isinstance(model, Choice):
-        return [voter for member, _ in model.in_use() for voter in _voters(member)]
-    if isinstance(model, Committee):
-        return [voter for member in model.members for voter in _voters(member)]
-    return [model]
 
 
 def _embedded(

@@ -30,7 +30,7 @@ from graphnn.training.feeds import Feed, SmallGraphs
 from graphnn.training.judging import Judge
 from graphnn.training.loop import Training
 from graphnn.training.objective import Objective
-from graphnn.training.outputs import by_member, raw_outputs
+from graphnn.training.outputs import Outputs
 from graphnn.training.planning import feed_for, recipe_for
 from graphnn.training.report import History
 from graphnn.training.scores import Metric, name_of
@@ -162,9 +162,8 @@ class Job:
         """Of each member. Only those whose `scores` are close to the best get one."""
         judge = Judge(self.objective, self.metric, self.parts)
         close = [at for at, score in scores.items() if judge.is_close(score, scores[best])]
-        outputs = [
-            raw_outputs(choice.members[at], self.task, self.data, judge.rows, True) for at in close
-        ]
+        on_val = Outputs(self.task, self.data, judge.rows, is_shared=True)
+        outputs = [on_val.raw(choice.members[at]) for at in close]
         found = best_shares(torch.stack(outputs), close.index(best), judge.of_blend)
         shares = dict(zip(close, workers.from_first(found), strict=True))
         return [shares.get(at, 0.0) for at in range(len(choice.members))]
@@ -251,7 +250,7 @@ class Job:
 
     def _val_errors(self, member: Module) -> Tensor:
         rows = self.parts[1]
-        predicted = by_member(member, self.task, self.data, rows, is_shared=True).mean(0)
+        predicted = Outputs(self.task, self.data, rows, is_shared=True).mean(member)
         return structure.squared_errors(self.task, predicted, self.y[rows])
 
     def adopt(self, task: Task) -> None:

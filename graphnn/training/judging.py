@@ -37,10 +37,8 @@ class Judge:
 
     def score(self, out: Tensor) -> list[float]:
         """Lower is better: any metric, or else the share of wrong classes; and then the loss."""
-        objective, y = self.objective, self.objective.y[self.rows]
+        task, (y, sides) = self.objective.task, self.objective.labels_of(self.rows)
         if self.metric is not None and out.isfinite().all():
-            sides = None if objective.sides is None else objective.sides[self.rows]
-            predicted = objective.task.decoded(out)
-            return [shortfall(objective.task, predicted, y, sides, self.metric), self.loss(out)]
+            return [shortfall(task, task.decoded(out), y, sides, self.metric), self.loss(out)]
         errors = [float((out.argmax(1) != y).float().mean())] if self.counts_errors else []
         return [*errors, self.loss(out)]

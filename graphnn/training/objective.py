@@ -52,6 +52,10 @@ class Objective:
         """Of their labels."""
         return int(self.counts[rows].sum())
 
+    def labels_of(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """With their sides."""
+        return self.y[rows], None if self.sides is None else self.sides[rows]
+
     def total(self, out: Tensor, rows: Tensor) -> Tensor:
         """The sum over the labels of `rows`, whose outputs are `out` [rows, outputs]."""
         wanted = self._wanted(out, rows)
@@ -68,7 +72,7 @@ class Objective:
                 losses if weights is None else losses * weights[1].where(wanted > 0, weights[0])
             )
         if not all(flags):
-            errors = _OF_MEASUREMENTS.get(self.loss or "mse", _OF_MEASUREMENTS["mse"])(out, wanted)
+            errors = _OF_MEASUREMENTS[self.loss or "mse"](out, wanted)
             losses = losses.where(self.task.flags(out), errors) if any(flags) else errors
         return losses.where(is_labelled, 0).sum()
 

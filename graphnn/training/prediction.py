@@ -21,7 +21,7 @@ from graphnn.data.readers.molecule_files import CHUNK_ROWS, molecule_table, mole
 from graphnn.data.stored import open_graph
 from graphnn.data.task import Data, Task, task_of
 from graphnn.training.intervals import check_interval, half_widths
-from graphnn.training.outputs import by_member, leading
+from graphnn.training.outputs import Outputs, leading
 from graphnn.training.placement import Device, visiting
 from graphnn.training.probabilities import calibrated
 
@@ -91,13 +91,14 @@ def ready(data: Data, task: Task) -> tuple[Data, Tensor, int]:
 def summary(model: Module, task: Task, data: Data, interval: float | None) -> Summary:
     """The mean and the standard deviation of the members' predictions, and any `interval`."""
     data, rows, count = ready(data, task)
-    found = by_member(model, task, data, rows)
+    outputs = Outputs(task, data, rows)
+    found = outputs.by_member(model)
     value, spread, width = found.new_full((3, count, task.num_outputs), torch.nan)
     value[rows] = calibrated(task, found.mean(0))
     if len(found) > 1 and len(rows):
         spread[rows] = calibrated(task, found).std(0)
     if interval is not None and len(rows):
-        width[rows] = half_widths(model, task, data, rows, value[rows], interval)
+        width[rows] = half_widths(model, outputs, interval)
     return Summary(value, spread, value - width, value + width)
 
 

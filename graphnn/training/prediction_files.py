@@ -91,7 +91,7 @@ def _table(
     parts.append(pandas.DataFrame(mean, columns=[f"{prefix}_{name}" for name in names]))
     if has_spread(model):
         parts.append(pandas.DataFrame(deviation, columns=[f"spread_{name}" for name in names]))
-    for odds in task.calibration.odds if task.calibration else ():
+    for odds in task.odds:
         chances = pandas.Series(mean[:, odds.output], name=f"is_{names[odds.output]}")
         parts.append((chances >= odds.threshold).astype("Int8").mask(chances.isna()))
     measured = [at for at, is_flag in enumerate(task.is_binary) if not is_flag]

@@ -41,7 +41,7 @@ def fitted_odds(
 def calibrated(task: Task, predicted: Tensor) -> Tensor:
     """`predicted` [..., outputs], with each yes or no answer's probability corrected."""
     out = predicted.clone()
-    for odds in task.calibration.odds if task.calibration else ():
+    for odds in task.odds:
         yes = predicted[..., odds.output].double()
         if task.class_names:  # each class's probability is exact where it is small
             no = predicted[..., 1 - odds.output].double()

@@ -17,7 +17,7 @@ from graphnn.data.schema.features import UselessColumnError, describe_feature
 from graphnn.data.schema.kinds import KINDS, kind_of
 from graphnn.data.schema.qualifiers import qualifiers_of
 from graphnn.data.schema.spelling import folded, listed, name_key, quoted
-from graphnn.data.schema.targets import Labels, describe_targets
+from graphnn.data.schema.targets import Labels, describe_targets, sides_if_any
 
 if TYPE_CHECKING:
     import pandas
@@ -118,7 +118,7 @@ class Sheet:
                     given = torch.from_numpy(found.sides)
                     sides[:, output] = given.where(given != 0, sides[:, output])
         columns = [self.described[at] for at in chosen]
-        return Labels(columns, labels.y, sides if sides.any() else None)
+        return Labels(columns, labels.y, sides_if_any(sides.numpy()))
 
     def take_conditions(
         self, features: Sequence[ColumnName], types: Mapping[ColumnName, str]

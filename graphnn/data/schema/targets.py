@@ -73,10 +73,10 @@ def describe_targets(columns: Sequence[Cells], classes: bool | None, of_nodes: b
     if described[0].kind == "category":
         return Labels([*described], torch.from_numpy(values[0]))
     y = torch.from_numpy(numpy.stack(values, axis=1))
-    return Labels([*described], y.to(torch.get_default_dtype()), _if_any(sides))
+    return Labels([*described], y.to(torch.get_default_dtype()), sides_if_any(sides))
 
 
-def _if_any(sides: ndarray) -> Tensor | None:
+def sides_if_any(sides: ndarray) -> Tensor | None:
     return torch.from_numpy(sides) if sides.any() else None
 
 

@@ -44,7 +44,8 @@ class KnownNodes:
         known, own = unpacked(self.features), content_keys(data.x)  # type: ignore[arg-type]
         found = positions_among(self.ids, data).numpy()
         is_same = (found >= 0) & (known[found] == own)
-        if is_same.all():
+        is_shared = (known[found] == 0) & (len(found) == len(known))  # and so tells nothing
+        if is_same.all() or (is_same.any() and (is_same | is_shared & (found >= 0)).all()):
             return torch.from_numpy(found)
         if data.node_ids is None:  # positions shift, and then features are the better guide
             order = known.argsort()

@@ -14,12 +14,14 @@ from graphnn.graph.structured.bands import (
     tree,
 )
 from graphnn.graph.structured.grid import Grid
+from graphnn.graph.typed import TypedGraph
 
 __all__ = [
     "Batch",
     "Block",
     "Graph",
     "Grid",
+    "TypedGraph",
     "as_graph",
     "batch",
     "causal",

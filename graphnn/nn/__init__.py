@@ -57,6 +57,7 @@ from graphnn.nn.graph.gcn import APPNP, GCN2Conv, GCNConv, LGConv
 from graphnn.nn.graph.geometric import CFConv, EGNNConv
 from graphnn.nn.graph.gin import GINConv, GINEConv
 from graphnn.nn.graph.gps import GPSConv
+from graphnn.nn.graph.hgt import HGTConv
 from graphnn.nn.graph.nn_conv import NNConv
 from graphnn.nn.graph.norms import GraphNorm
 from graphnn.nn.graph.pna import PNAConv
@@ -65,6 +66,7 @@ from graphnn.nn.graph.sage import GraphConv, SAGEConv
 from graphnn.nn.graph.set2set import Set2Set
 from graphnn.nn.graph.topk import TopKPooling
 from graphnn.nn.graph.transformer_conv import TransformerConv
+from graphnn.nn.graph.typed import HeteroDictLinear, HeteroSAGEConv
 from graphnn.ops.encodings.eigenvectors import laplacian_eigenvector_pe
 from graphnn.ops.encodings.random_walks import random_walk_pe
 from graphnn.runtime.torchscript import not_scriptable
@@ -109,6 +111,9 @@ __all__ = [
     "GPSConv",
     "GraphConv",
     "GraphNorm",
+    "HGTConv",
+    "HeteroDictLinear",
+    "HeteroSAGEConv",
     "Inception",
     "LGConv",
     "LeakyThresholdedReLU",

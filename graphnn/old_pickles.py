@@ -16,6 +16,8 @@ from graphnn.data.schema.column import columns_named
 from graphnn.data.schema.description import Schema
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.split_columns import MASKS
+from graphnn.graph.sampling.rows import Rows
+from graphnn.graph.sampling.sampler import Sampler
 from graphnn.models.node_network import NodeNetwork
 from graphnn.models.scaling import Scaling
 from graphnn.models.stacks import Stack, _TwoLayers
@@ -75,11 +77,19 @@ def _schema_of_names(state: State) -> Schema:
     return Schema(columns_named(names, [None] * len(names)))
 
 
+def _rows_of(state: State) -> Rows:
+    """A sampler held them as attributes of its own."""
+    edges, kept = state["graph"].csr().edge, state["_kept"]
+    edges = edges if kept is None else edges[kept]
+    return Rows(state["graph"], state["_starts"], state["_neighbours"], edges, state["_weights"])
+
+
 ADDED_ATTRIBUTES: dict[type, Callable[[State], State]] = {
     GraphData: lambda state: {"source": Source()},
     GraphSet: lambda state: {"source": Source(), "originals": [], **dict.fromkeys(MASKS)},
     LinkLoader: lambda state: {"_listed": None},
     NodeNetwork: lambda state: {"unit_rows": False, "recipe": {}},
+    Sampler: lambda state: {"latest": False, "rows": state.get("rows") or _rows_of(state)},
     Scaling: lambda state: {"has_outliers": False},
     Stack: lambda state: {"jk_mode": None, "act_first": False, "norm_with_batch": False},
     _TwoLayers: lambda state: {"act_first": False},

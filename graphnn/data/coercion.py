@@ -9,17 +9,23 @@ import torch
 from graphnn.data.extras import pyg_batch, ragged_fields
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
+from graphnn.data.questions import Questions
 from graphnn.data.schema.split_columns import MASKS
 from graphnn.data.task import Data
+from graphnn.data.typed.typed_data import TypedData
 
 
 def as_data(source: Any, level: str | None = None) -> Data:
-    """`source` is our own data, a PyG `Data` or data set, or a list of graphs.
+    """`source` is our own data, a PyG `Data`, `HeteroData` or data set, or a list of graphs.
 
     Graphs with a label per node become one graph. `level` says so where there are no labels.
     """
-    if isinstance(source, GraphSet):
+    if isinstance(source, GraphSet | Questions):
         return source
+    if _is_typed(source) and not hasattr(source, "to_data_list"):
+        return TypedData.from_pyg(source)
+    if hasattr(source, "row_times"):
+        raise TypeError("a database needs something to predict; see its method task()")
     if hasattr(source, "to_data_list"):
         source = source.to_data_list()
     elif _is_graph(source):
@@ -34,9 +40,13 @@ def as_data(source: Any, level: str | None = None) -> Data:
     return items[0] if len(items) == 1 else _joined(items)
 
 
+def _is_typed(item: Any) -> bool:
+    return hasattr(item, "metadata") and hasattr(item, "edge_types")
+
+
 def _is_graph(item: Any) -> bool:
-    if hasattr(item, "metadata") and hasattr(item, "edge_types"):
-        raise TypeError("a graph with several node types is not supported; use to_homogeneous()")
+    if _is_typed(item):
+        raise TypeError("typed graphs come one at a time; pass dataset[0], or use to_homogeneous()")
     return isinstance(item, GraphData) or hasattr(item, "is_node_attr")
 
 

@@ -8,6 +8,7 @@ from graphnn.data.directions import with_opposites
 from graphnn.data.graph_data import GraphData
 from graphnn.data.known_nodes import is_far_from, plain_ids, positions_among
 from graphnn.data.molecules import Molecules
+from graphnn.data.questions import Questions
 from graphnn.data.rereading import with_conditions_of, with_features_of
 from graphnn.data.schema.description import EdgeSchema
 from graphnn.data.schema.source import Source
@@ -22,6 +23,8 @@ def conformed(data: Any, task: Task, will_be_edited: bool = False) -> Any:
     if isinstance(data, Molecules):
         _check_same_columns(data.source, task)
         return with_conditions_of(data, task).prepared(task.schema)
+    if isinstance(data, Questions):
+        return data.read_by(task)
     if not isinstance(data, GraphData):
         return data
     _check_same_columns(data.source, task)

@@ -6,6 +6,7 @@ from torch import Tensor
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.known_nodes import positions_among
+from graphnn.data.questions import Questions
 from graphnn.data.task import Data, Task
 from graphnn.graph import Graph
 from graphnn.graph.batching.members import Ranges
@@ -14,6 +15,8 @@ from graphnn.runtime.memory import total_memory
 
 _CHUNK_NUMBERS = 1 << 24
 _BYTES_PER_SCANNED = 64  # of all memory; finding the non-zeros of more numbers would fill it
+_FEWEST_WORDS = 8  # in a row, on average
+_MEASURED_SHARE = 0.95  # of the rows; a column that fills more is a measurement
 
 
 class NodeInputs:
@@ -56,6 +59,14 @@ def compact(x: Tensor) -> Features:
     return sparse_if_faster(x if x.is_floating_point() else x.float())
 
 
+def are_words(x: Tensor) -> bool:
+    """A table with a column of many categories is also mostly zeros, but each entry counts."""
+    entries = compact(x.cpu())
+    if isinstance(entries, Tensor) or entries.graph.num_edges < _FEWEST_WORDS * len(x):
+        return False
+    return int(entries.graph.out_degree().max()) < _MEASURED_SHARE * len(x)
+
+
 def as_matrix(x: Tensor) -> Tensor:
     # The same tensor where it can be, because the pattern of its zeros is remembered by that.
     x = (x.detach() if x.requires_grad else x).to_dense()
@@ -68,6 +79,8 @@ def measurements(data: Data) -> dict[str, Tensor]:
         found = {name: rows for name, rows in data.stored.items() if rows.dtype != torch.bool}
         conditions = getattr(data, "conditions", None)
         return found if conditions is None else found | {"conditions": conditions}
+    if isinstance(data, Questions):
+        return data.measurements()
     names = ("x", "edge_attr", "edge_weight")
     return {name: rows for name in names if (rows := getattr(data, name)) is not None}
 

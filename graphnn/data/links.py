@@ -43,11 +43,11 @@ class PairSet:
     """Pairs of nodes, whichever way round."""
 
     def __init__(self, pairs: numpy.ndarray) -> None:
-        self._keys = _pair_keys(pairs)
+        self._keys = pair_keys(pairs)
         self._keys.sort()
 
     def has(self, pairs: numpy.ndarray) -> numpy.ndarray:
-        keys = _pair_keys(pairs)
+        keys = pair_keys(pairs)
         if not len(self._keys):
             return numpy.zeros(len(keys), bool)
         return self._keys.take(self._keys.searchsorted(keys), mode="clip") == keys
@@ -56,7 +56,7 @@ class PairSet:
 def split_links(graph: Graph, fractions: Fractions = (0.85, 0.05, 0.1), seed: int = 0) -> LinkSplit:
     """Hold out pairs of joined nodes, along with every edge between them in either direction."""
     edges = graph.edge_index.cpu()
-    is_loop, keys = (edges[0] == edges[1]).numpy(), _pair_keys(edges.numpy())
+    is_loop, keys = (edges[0] == edges[1]).numpy(), pair_keys(edges.numpy())
     _, first, pair = numpy.unique(keys[~is_loop], return_index=True, return_inverse=True)
     train, val, test = random_split(len(first), fractions, seed)
     is_kept, pairs = is_loop.copy(), edges[:, ~is_loop][:, first]
@@ -79,11 +79,16 @@ def non_edges(graph: Graph, sources: Tensor, seed: int = 0, power: float = 0.0) 
 
 
 def draw_partners(
-    graph: Graph, sources: Tensor, is_joined: PairTest, seed: int, power: float
+    graph: Graph,
+    sources: Tensor,
+    is_joined: PairTest,
+    seed: int,
+    power: float,
+    among: range | None = None,
 ) -> Tensor:
-    """`non_edges`, where `is_joined` says which pairs count as edges."""
-    count = graph.num_nodes
-    starts = node_list(sources, count, "sources").numpy()
+    """`non_edges`, where `is_joined` says which pairs count as edges, `among` some nodes or all."""
+    first, count = (0, graph.num_nodes) if among is None else (among.start, len(among))
+    starts = node_list(sources, graph.num_nodes, "sources").numpy()
     generator = _generator(seed, starts)
 
     def is_taken(pairs: numpy.ndarray) -> numpy.ndarray:
@@ -93,22 +98,22 @@ def draw_partners(
         if not power:
             return generator.integers(count, size=size)
         ends = graph.derive(
-            ("degree_sums", power),
-            lambda: ((graph.in_degree().cpu().numpy() + 1.0) ** power).cumsum(),
+            ("degree_sums", power, among),
+            lambda: ((graph.in_degree()[first:][:count].cpu().numpy() + 1.0) ** power).cumsum(),
         )
         return ends[:-1].searchsorted(generator.random(size) * ends[-1], side="right")
 
     pairs, left = numpy.stack([starts, starts]), numpy.arange(len(starts))
     for _ in range(_ATTEMPTS):
         if len(left):
-            pairs[1, left] = draw(len(left))
+            pairs[1, left] = first + draw(len(left))
             left = left[is_taken(pairs[:, left])]
     for at in left:  # these are joined to most nodes
-        with_all = numpy.stack([numpy.full(count, starts[at]), numpy.arange(count)])
+        with_all = numpy.stack([numpy.full(count, starts[at]), first + numpy.arange(count)])
         free = (~is_taken(with_all)).nonzero()[0]
         if not len(free):
             raise ValueError(f"node {starts[at]} is joined to all others, so it has no non-edge")
-        pairs[1, at] = generator.choice(free)
+        pairs[1, at] = first + generator.choice(free)
     return torch.from_numpy(pairs).to(graph.device)
 
 
@@ -127,7 +132,7 @@ def _different_non_edges(
 
     def usable(pairs: numpy.ndarray) -> numpy.ndarray:
         """The positions of the non-edges that have not come up before."""
-        first = numpy.unique(_pair_keys(pairs), return_index=True)[1]
+        first = numpy.unique(pair_keys(pairs), return_index=True)[1]
         pairs, earlier = pairs[:, first], PairSet(found[:, is_found])
         return first[(pairs[0] != pairs[1]) & ~joined.has(pairs) & ~earlier.has(pairs)]
 
@@ -153,7 +158,7 @@ def _generator(seed: int, nodes: numpy.ndarray) -> numpy.random.Generator:
     return numpy.random.default_rng([seed, xxhash.xxh64_intdigest(nodes.tobytes())])
 
 
-def _pair_keys(pairs: numpy.ndarray) -> numpy.ndarray:
+def pair_keys(pairs: numpy.ndarray) -> numpy.ndarray:
     keys = numpy.left_shift(numpy.minimum(*pairs), 32, dtype=numpy.int64)
     keys |= numpy.maximum(*pairs)
     return keys

@@ -9,11 +9,12 @@ from torch import Tensor
 from graphnn.data.graph_data import GraphData
 from graphnn.data.known_nodes import positions_among
 from graphnn.data.molecules import Molecules
+from graphnn.data.questions import Questions
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.kinds import kind_of
 from graphnn.data.schema.sheet import Sheet, find_column, in_order_of
 from graphnn.data.schema.spelling import EMPTY, folded
-from graphnn.data.task import Data
+from graphnn.data.task import Data, count_rows
 
 
 def times_of(data: Data, column: Any, rows: Tensor) -> ndarray:
@@ -34,7 +35,7 @@ def groups_of(data: Data, column: Any, rows: Tensor) -> ndarray:
 
 
 def _cells(data: Data, column: Any, option: str, rows: Tensor) -> Cells:
-    count = data.graph.num_dst if isinstance(data, GraphData) else len(data)
+    count = count_rows(data)
     if not isinstance(column, str):
         if isinstance(data, Molecules) and data.table is not None and data.frame_index is not None:
             column = in_order_of(data.frame_index[data.table.index].to_series(), column)
@@ -47,6 +48,8 @@ def _cells(data: Data, column: Any, option: str, rows: Tensor) -> Cells:
     elif isinstance(data, Molecules) and data.table is not None:
         sheet = data.sheet()
         cells = sheet.cells[sheet.find(column)]
+    elif isinstance(data, Questions) and (own := data.source.cells):
+        cells = own[find_column([each.name for each in own], column, own[0].origin)]
     elif isinstance(data, GraphData):
         cells = _of_nodes(data, column)
     else:

@@ -23,6 +23,14 @@ def name_keys(data: GraphData, nodes: Tensor) -> ndarray:
     return _hashed(str(ids[node]).encode() for node in nodes.tolist())
 
 
+def id_keys(ids: ndarray) -> ndarray:
+    """uint64, from ids that may repeat."""
+    import pandas
+
+    codes, different = pandas.factorize(ids)
+    return _hashed(str(name).encode() for name in different.tolist())[codes]
+
+
 def content_keys(values: Tensor, rows: Tensor | None = None) -> ndarray:
     """uint64, from the numbers in each of these rows."""
     values = values.detach().to_dense()
@@ -52,12 +60,12 @@ def graph_keys(graphs: GraphSet, is_rough: bool = False) -> ndarray:
     marks = numpy.ones(len(sources), numpy.uint64)
     for name, values in (graphs.stored | _own_node_fields(graphs)).items():
         if name not in ("edge_attr", "edge_weight"):
-            colours += _mixed(content_keys(values))
+            colours += mixed(content_keys(values))
         elif not is_rough:
-            marks += _mixed(content_keys(values))
+            marks += mixed(content_keys(values))
     for _ in range(_ROUNDS):
-        heard = _summed(_mixed(colours[sources] + marks), targets, len(colours))
-        colours = _mixed(_mixed(colours) + heard)
+        heard = _summed(mixed(colours[sources] + marks), targets, len(colours))
+        colours = mixed(mixed(colours) + heard)
     return _summed(colours, graphs.graph.membership().edge_index[1].numpy(), len(graphs))
 
 
@@ -96,7 +104,7 @@ def _hashed(rows: Iterable[Any]) -> ndarray:
     return numpy.fromiter(map(xxhash.xxh3_64_intdigest, rows), numpy.uint64)
 
 
-def _mixed(keys: ndarray) -> ndarray:
+def mixed(keys: ndarray) -> ndarray:
     keys = keys * numpy.uint64(0x9E3779B97F4A7C15)
     return keys ^ (keys >> numpy.uint64(29))
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.molecules import Molecules
+from graphnn.data.questions import Questions
 from graphnn.data.row_keys import (
     content_keys,
     graph_keys,
@@ -27,12 +28,14 @@ TRAIN, VAL, TEST, NEW = range(4)
 class RowKeys:
     """A node is known by its id and its features, a salt by its parent, a graph by its contents."""
 
-    def __init__(self, data: GraphData | GraphSet, is_usable: Tensor) -> None:
+    def __init__(self, data: GraphData | GraphSet | Questions, is_usable: Tensor) -> None:
         self.is_usable, rows = is_usable, is_usable.nonzero().squeeze(1)
-        self.has_ids = isinstance(data, GraphSet) or data.node_ids is not None
+        self.has_ids = not isinstance(data, GraphData) or data.node_ids is not None
         self.contents = None
         if isinstance(data, Molecules):
             self.names = data.identities()[rows.numpy()]
+        elif isinstance(data, Questions):
+            self.names = data.keys()[rows.numpy()]
         elif isinstance(data, GraphSet):
             self.names = graph_keys(data)[rows.numpy()]
             self.contents = graph_keys(data, is_rough=True)[rows.numpy()]

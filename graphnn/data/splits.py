@@ -86,12 +86,16 @@ def time_split(times: numpy.ndarray, fractions: Fractions = FRACTIONS) -> Split:
     sizes = _sizes(len(times), fractions)
     moments, counts = numpy.unique(times, return_counts=True)
     middles = counts.cumsum() - counts / 2
-    parts = numpy.searchsorted(numpy.cumsum(sizes[:2]), middles)[moments.searchsorted(times)]
+    val, test = middles.searchsorted(numpy.cumsum(sizes[:2]), side="right")
+    # Labels often have only a few different times, and each part needs one.
+    test = min(test, len(moments) - (sizes[2] > 0))
+    val = max(min(val, test - (sizes[1] > 0)), sizes[0] > 0)
+    test = max(test, val + (sizes[1] > 0))
+    parts = numpy.digitize(moments.searchsorted(times), [val, test])
     rows = [numpy.flatnonzero(parts == part) for part in range(3)]
     if any(size and not len(part) for size, part in zip(sizes, rows, strict=True)):
         raise TooFewRowsError(
-            f"{len(times)} rows at {len(moments)} different times leave a part empty; "
-            "give larger shares to the held-out parts"
+            f"{len(times)} rows at {len(moments)} different times leave a part empty"
         )
     return _as_split(*rows)
 

@@ -12,6 +12,7 @@ from graphnn.data.calibration import Calibration, Odds
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.known_nodes import KnownNodes, plain_ids
+from graphnn.data.questions import Layout, Questions
 from graphnn.data.schema.description import EdgeSchema, Schema
 from graphnn.data.schema.spelling import listed
 from graphnn.data.schema.targets import have_repeats
@@ -19,7 +20,7 @@ from graphnn.data.seen import Seen
 from graphnn.graph.pairing import is_symmetric
 from graphnn.runtime.transfers import sent
 
-Data = GraphData | GraphSet
+Data = GraphData | GraphSet | Questions
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Task:
     """
 
     level: str
-    """ "node" or "graph" """
+    """ "node", "graph", "link", "typed node" or "row" """
     target_names: list[str]
     class_names: list[str] | None
     is_binary: list[bool]
@@ -58,6 +59,8 @@ class Task:
     """Of two, the one that counts as yes."""
     calibration: Calibration | None = field(default=None, repr=False)
     """What `predict` corrects probabilities by, and finds intervals from."""
+    layout: Layout | None = field(default=None, repr=False)
+    """How links, a typed graph or a database were read."""
 
     @staticmethod
     def of(data: Data) -> "Task":
@@ -69,13 +72,14 @@ class Task:
                 raise ValueError(
                     f"the labels need two classes or more, all among {listed(class_names)}"
                 )
-        _check_labels_differ(y)
+        if data.y is not None:
+            _check_labels_differ(y)
         columns = y.shape[1] if y.is_floating_point() else 0
         names = data.target_names or ([f"y{at}" for at in range(columns)] if columns > 1 else ["y"])
         if len(names) != max(columns, 1):
             raise ValueError(f"there are {len(names)} target names for {columns or 1} target(s)")
         task = Task(
-            "graph" if isinstance(data, GraphSet) else "node",
+            level_of(data),
             [*names],
             None if columns else list(class_names or ()),
             are_flags(y) if columns else [],
@@ -87,12 +91,20 @@ class Task:
         )
         if isinstance(data, GraphSet):
             return task
+        if isinstance(data, Questions):
+            features = task.schema.feature_names or None
+            return replace(task, num_features=data.num_features, feature_names=features)
         if task.schema.edges is not None:
             edges = _as_they_are(task.schema.edges, data)
             task = replace(task, schema=replace(task.schema, edges=edges))
         if data.x is None:
             return replace(task, num_features=len(y), node_ids=plain_ids(data))
         return replace(task, feature_names=task.schema.feature_names or None)
+
+    @property
+    def ranks(self) -> bool:
+        """Whether links are predicted as such, and not their labels."""
+        return self.level == "link" and not self.schema.of_role("target")
 
     @property
     def inputs(self) -> list[Path | str]:
@@ -171,12 +183,21 @@ def _like(x: Tensor, numbers: list[float]) -> Tensor:
     return sent(torch.tensor(numbers, dtype=x.dtype, device="cpu"), x.device)
 
 
+def level_of(data: Data) -> str:
+    if isinstance(data, Questions):
+        return data.level
+    return "graph" if isinstance(data, GraphSet) else "node"
+
+
+def count_rows(data: Data) -> int:
+    return data.graph.num_dst if isinstance(data, GraphData) else len(data)
+
+
 def labels(data: Data) -> Tensor:
     """Class numbers [rows] with -1 where missing, or floats [rows, T] with NaN where missing."""
-    unit, rows = (
-        ("graph", len(data)) if isinstance(data, GraphSet) else ("node", data.graph.num_dst)
-    )
-    y = data.y
+    unit, rows, y = level_of(data), count_rows(data), data.y
+    if y is None and unit == "link":  # each is a yes
+        return torch.ones(rows, 1, device="cpu")
     if y is None:
         raise ValueError("the data has no labels; name their column with target= or targets=")
     y = torch.as_tensor(y)

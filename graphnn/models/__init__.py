@@ -20,12 +20,14 @@ from graphnn.models.images import (
     resnet152,
 )
 from graphnn.models.layered import Layered
+from graphnn.models.link_network import LinkNetwork
 from graphnn.models.mpnn import MPNN
 from graphnn.models.node_network import DeepNodeNetwork, IdNetwork, NodeNetwork
 from graphnn.models.perceptron import MLP
 from graphnn.models.scarselli import ScarselliGNN
 from graphnn.models.sequences import RecurrentModel, TransformerModel
 from graphnn.models.stacks import GAT, GCN, GIN, GraphSAGE
+from graphnn.models.typed_network import TypedNetwork
 
 __all__ = [
     "APPNP",
@@ -49,11 +51,13 @@ __all__ = [
     "GraphSAGE",
     "IdNetwork",
     "Layered",
+    "LinkNetwork",
     "NodeNetwork",
     "RecurrentModel",
     "ResNet",
     "ScarselliGNN",
     "TransformerModel",
+    "TypedNetwork",
     "for_data",
     "resnet18",
     "resnet34",

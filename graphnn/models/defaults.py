@@ -11,20 +11,21 @@ from torch.nn import Module
 from graphnn.data.coercion import as_data
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
-from graphnn.data.inputs import as_matrix, check_finite, compact, measurements
+from graphnn.data.inputs import are_words, as_matrix, check_finite, measurements
+from graphnn.data.linking.links import Links
 from graphnn.data.molecules import Molecules
 from graphnn.data.task import Task, is_known, labels
 from graphnn.graph.pairing import is_symmetric
 from graphnn.models.committees import Choice, Ensemble
 from graphnn.models.descriptor_network import DescriptorNetwork
 from graphnn.models.graph_network import GraphNetwork
+from graphnn.models.link_network import LinkNetwork
 from graphnn.models.node_network import DeepNodeNetwork, IdNetwork, NodeNetwork
 from graphnn.models.scaling import Scaling
+from graphnn.models.typed_defaults import for_tables, for_typed_graph
 
 _MOST_DESCRIBED = 20_000  # molecules. Descriptors are slow to find, and help small sets most
 _LARGEST_SPREAD = 20_000_000  # edges; ten steps reach too far to be sampled
-_FEWEST_WORDS = 8  # in a row, on average
-_MEASURED_SHARE = 0.95  # of the rows; a column that fills more is a measurement
 _LARGEST_SEARCH, _NODE_COST = 2_000_000, 20  # in edges. Larger graphs get the quick networks alone
 
 _FEW_LABELS = 0.3  # of the nodes
@@ -46,7 +47,8 @@ def for_data(data: Any, *, ensemble: int = 1, seed: int = 0) -> Module:
     It is a `Choice` of networks, which `fit` blends as the validation data says. Molecules get a
     `GraphNetwork` and, up to 20,000, a `DescriptorNetwork`; other graphs the first alone. Nodes get
     `NodeNetwork`s from a plain MLP to a deep one, and `IdNetwork`s that stay empty unless the
-    neighbours' labels say more than the features do.
+    neighbours' labels say more than the features do. Typed graphs and databases get
+    `TypedNetwork`s, and links a `LinkNetwork`.
 
     Args:
         ensemble: above 1, an `Ensemble` of that many.
@@ -57,9 +59,9 @@ def for_data(data: Any, *, ensemble: int = 1, seed: int = 0) -> Module:
     task = Task.of(data)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        build = _for_graphs(data, task) if isinstance(data, GraphSet) else _for_nodes(data, task)
+        build = _BUILDERS[task.level](data, task)
         model = build() if ensemble == 1 else Ensemble(build() for _ in range(ensemble))
-    return model.to(data.graph.device)
+    return model if isinstance(data, Links) else model.to(data.graph.device)
 
 
 def _for_graphs(data: GraphSet, task: Task) -> Callable[[], Module]:
@@ -91,7 +93,7 @@ def _for_graphs(data: GraphSet, task: Task) -> Callable[[], Module]:
 
 def _for_nodes(data: GraphData, task: Task) -> Callable[[], Module]:
     x = None if data.x is None else as_matrix(data.x)
-    is_sparse = x is None or _are_words(x)
+    is_sparse = x is None or are_words(x)
     weights, two_way = data.edge_weight, not is_symmetric(data.graph)
     is_weighted = weights is not None and bool((weights >= 0).all())
     ways: list[dict[str, Any]] = [{"hops": 2, "two_way": two_way}]
@@ -159,9 +161,10 @@ def _scaling(values: Tensor | None, channels: int, is_sparse: bool = False) -> S
     return scaling
 
 
-def _are_words(x: Tensor) -> bool:
-    """A table with a column of many categories is also mostly zeros, but each entry counts."""
-    entries = compact(x.cpu())
-    if isinstance(entries, Tensor) or entries.graph.num_edges < _FEWEST_WORDS * len(x):
-        return False
-    return int(entries.graph.out_degree().max()) < _MEASURED_SHARE * len(x)
+_BUILDERS: dict[str, Callable[[Any, Task], Callable[[], Module]]] = {
+    "graph": _for_graphs,
+    "node": _for_nodes,
+    "typed node": for_typed_graph,
+    "row": for_tables,
+    "link": lambda links, task: partial(LinkNetwork, out_channels=task.num_outputs),
+}

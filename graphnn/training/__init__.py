@@ -10,6 +10,7 @@ from graphnn.training.layerwise import infer_by_layer
 from graphnn.training.prediction import predict
 from graphnn.training.prediction_files import write_predictions
 from graphnn.training.pruning import densify, l1_penalty, prune
+from graphnn.training.ranking import recommend
 from graphnn.training.report import Report
 from graphnn.training.saving import load, save
 
@@ -29,6 +30,7 @@ __all__ = [
     "predict",
     "prune",
     "prune_channels",
+    "recommend",
     "save",
     "write_predictions",
 ]

@@ -85,6 +85,8 @@ def attribute(
         node: its id, for a model of nodes.
     """
     task = task_of(model)
+    if task.layout is not None:
+        raise ValueError("attribute is for molecules and plain graphs")
     if (node is None) != (task.level == "graph"):
         raise ValueError("node= is needed for a model of nodes, and only for such a model")
     names = task.class_names or task.target_names

@@ -46,7 +46,7 @@ class Caller:
         self.model, self.task = model, task
         weight = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
         self.device, self.dtype = weight.device, weight.dtype
-        inner = getattr(model, "_orig_mod", model)  # inside torch.compile
+        inner: Any = getattr(model, "_orig_mod", model)  # inside torch.compile
         parameters = signature(inner.forward).parameters
         self._by_place = [name for name, p in parameters.items() if p.kind in _BY_PLACE]
         self._by_name = [
@@ -54,12 +54,12 @@ class Caller:
             for name in (*_EDGE_DATA, "batch")
             if name in parameters and getattr(inner, f"supports_{name}", True)
         ]
-        self._parameters = parameters
+        self.inner, self._parameters = inner, parameters
         self.takes_graph = len(self._by_place) > 1
         self.takes_data = self._by_place in (["data"], ["batch"])
         self.takes_sparse_features = getattr(inner, "takes_sparse_features", False)
         self._embeds = any(isinstance(part, torch.nn.Embedding) for part in inner.modules())
-        self._is_ours = type(inner).forward.__module__.startswith("graphnn.")
+        self._is_ours = (type(inner).forward.__module__ or "").startswith("graphnn.")
         self._takes_raw_edges = not self._is_ours and (
             "edge_index" in parameters or any(map(is_pyg_layer, inner.modules()))
         )

@@ -143,7 +143,7 @@ def _names_in_code(model: Module) -> list[str]:
     names: set[str] = set()
     for part in model.modules():
         code = getattr(type(part).forward, "__code__", None)
-        if code and type(part).forward.__module__.partition(".")[0] not in _LIBRARIES:
+        if code and (type(part).forward.__module__ or "").partition(".")[0] not in _LIBRARIES:
             names.update(code.co_names)
             names.update(getattr(v, "__name__", "") for v in vars(part).values() if callable(v))
     return sorted(names)

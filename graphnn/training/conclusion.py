@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from graphnn.data.calibration import Calibration
+from graphnn.data.linking.links import Links
 from graphnn.data.task import Task
 from graphnn.training.intervals import fitted_errors
 from graphnn.training.job import Job
+from graphnn.training.link_scores import link_scores
 from graphnn.training.outputs import Outputs
 from graphnn.training.probabilities import calibrated, fitted_odds
 from graphnn.training.scores import Scores, scores_by_target
@@ -15,6 +17,9 @@ def concluded(job: Job, is_fair: bool) -> tuple[dict[str, Scores], dict[str, Sco
     """The scores of each target in validation and in the test. The first need to be `is_fair`."""
     model, objective, (train, *held_out) = job.model, job.objective, job.parts
     objective.task = job.task
+    if isinstance(job.data, Links) and job.task.ranks:
+        val, test = (link_scores(model, job.task, job.data, rows) for rows in held_out)
+        return val if is_fair else {}, test
     on_val, on_test = (Outputs(job.task, job.data, rows, is_shared=True) for rows in held_out)
     if is_fair:
         odds = fitted_odds(objective, on_val.mean(model), on_val.rows, job.metric)

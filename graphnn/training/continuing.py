@@ -12,14 +12,13 @@ import torch
 from torch import Tensor
 
 from graphnn.data.conforming import conformed
-from graphnn.data.graph_set import GraphSet
 from graphnn.data.molecules import Molecules
 from graphnn.data.schema.cells import Cells, is_same_unit
 from graphnn.data.schema.column import Column
 from graphnn.data.schema.description import Schema
 from graphnn.data.schema.kinds import kind_of
 from graphnn.data.schema.spelling import listed, name_key, quoted
-from graphnn.data.task import Data, Task, are_flags, labels
+from graphnn.data.task import Data, Task, are_flags, labels, level_of
 
 _IS_UNNAMED = re.compile(r"y\d*|column \d+").fullmatch
 _SIMILAR = 10  # times the old scale
@@ -28,7 +27,7 @@ _COPY, _FEW_ROWS = 0.9999, 10  # a correlation, and the rows among which it coul
 
 def continued(earlier: Task, data: Data) -> tuple[Task, Data]:
     """`data` as the model reads it, with its labels in the order of the model's outputs."""
-    if earlier.level != ("graph" if isinstance(data, GraphSet) else "node"):
+    if earlier.level != level_of(data):
         return replace(Task.of(data), paths=earlier.paths, fingerprints=earlier.fingerprints), data
     if isinstance(data, Molecules):
         taken = {name_key(column.name) for column in earlier.schema.of_role("feature")}
@@ -41,6 +40,10 @@ def continued(earlier: Task, data: Data) -> tuple[Task, Data]:
     read = data.schema
     data, targets = copy(conformed(data, earlier)), read.of_role("target")
     _check_inputs_hide_labels(earlier, read, data)
+    if earlier.ranks:
+        if data.y is not None:
+            raise ValueError("the model predicts links as such; for their labels, build a new one")
+        return earlier, data
     if earlier.class_names:
         if _relabel_classes(earlier, data):
             return replace(earlier, class_names=[*data.class_names]), data  # type: ignore[misc]

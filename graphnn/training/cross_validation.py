@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphnn.data.coercion import as_data
-from graphnn.data.task import labels, task_of
+from graphnn.data.questions import Questions
+from graphnn.data.task import Data, Task, labels, task_of
 from graphnn.training.fitting import fit
 from graphnn.training.outputs import Outputs
 from graphnn.training.prediction import ready
@@ -88,9 +89,16 @@ def cross_validate(
         own, tested = deepcopy(model), parts[2]
         reports.append(fit(own, data, split=parts, seed=seed, **options))
         task = task_of(own)
-        found = calibrated(task, Outputs(task, ready(data, task)[0], tested).mean(own))
+        found = calibrated(
+            task, Outputs(task, _as_fitted(data, task, reports[-1]), tested).mean(own)
+        )[:, : task.num_outputs]
         if predicted is None:
             predicted = found.new_full((len(labels(data)), found.shape[1]), torch.nan)
         predicted[tested] = found
     assert predicted is not None
     return CrossValidation(reports, predicted)
+
+
+def _as_fitted(data: Data, task: Task, report: Report) -> Data:
+    data = ready(data, task)[0]
+    return data.split_into(report.split) if isinstance(data, Questions) else data

@@ -11,6 +11,7 @@ from graphnn.training.heads import embeddings
 from graphnn.training.outputs import leading
 from graphnn.training.placement import Device, visiting
 from graphnn.training.prediction import chunks, ready
+from graphnn.training.ranking import links_for, ranking
 
 
 def embed(
@@ -24,10 +25,15 @@ def embed(
     """[rows, width] on the CPU: what the model's last layer takes, for each graph or node.
 
     A `Choice` gives its best member's, and an `Ensemble` its members' side by side. A molecule that
-    cannot be read gets a row of NaN. The arguments are those of `predict`.
+    cannot be read gets a row of NaN. Links give a row for each of their `node_ids`. The
+    arguments are those of `predict`.
     """
     task, parts = task_of(model), []
     with visiting(model, device, precision):
+        if task.level == "link":
+            links = links_for(model, inputs, **options)
+            with ranking(model, task, links) as ranker:
+                return ranker.embeddings()
         for chunk in chunks(model, inputs, **options):
             data, rows, count = ready(chunk, task)
             if not count:

@@ -1,4 +1,4 @@
-"""The three ways that data reaches a model: small graphs, one whole graph, or samples of one."""
+"""How data reaches a model: as small graphs, as one whole graph, or as samples of one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from graphnn.data.extras import edge_fields, node_fields, pyg_batch, ragged_fiel
 from graphnn.data.graph_data import GraphData
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.inputs import NodeInputs, as_matrix
-from graphnn.data.neighbor_loader import Neighborhood
+from graphnn.data.neighborhoods import Neighborhood
 from graphnn.graph import Graph
 from graphnn.graph.pairing import both_ways
 from graphnn.graph.sampling.sampler import Sampler, derived_seed
@@ -32,27 +32,34 @@ _PREDICTED_NODES = 4_096  # in a batch, whose activations then stay in the cache
 class Step:
     """The model's rows `chosen` answer the data's `rows`: this process's share of `joint`."""
 
-    inputs: Inputs
+    inputs: Any
     chosen: Tensor | slice
     rows: Tensor
     joint: Tensor
 
 
 class Feed(ABC):
+    most_rows: int | None = None
+    """An epoch draws no more training rows, and is judged on no more validation rows."""
+
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
 
     def count_steps(self, rows: int, batch_size: int) -> int:
-        return -(-rows // batch_size)
+        return -(-min(rows, self.most_rows or rows) // batch_size)
 
     def steps(self, rows: Tensor, batch_size: int, seed: int) -> Iterator[Step]:
-        """One pass over `rows`. The batches are of nearly equal size, so that none is tiny."""
-        order = rows[numpy.random.default_rng(seed).permutation(len(rows))]
-        for at, joint in enumerate(order.tensor_split(self.count_steps(len(rows), batch_size))):
+        """One pass over `rows`."""
+        for at, joint in enumerate(self.batches(rows, batch_size, seed)):
             own = joint[workers.rank() :: workers.count()].contiguous()
             # A process without a share still has to run the model, to take part in the step.
             inputs = self.inputs(own if len(own) else joint, derived_seed(seed, at))
             yield Step(inputs, slice(len(own)), own, joint)
+
+    def batches(self, rows: Tensor, batch_size: int, seed: int) -> Sequence[Tensor]:
+        """They are of nearly equal size, so that none is tiny."""
+        order = rows[numpy.random.default_rng(seed).permutation(len(rows))[: self.most_rows]]
+        return order.tensor_split(self.count_steps(len(rows), batch_size))
 
     @abstractmethod
     def inputs(self, rows: Tensor, seed: int) -> Inputs: ...
@@ -62,7 +69,44 @@ class Feed(ABC):
         """The model's exact results for `rows`. If `is_shared`, every process does a part."""
 
 
-class SmallGraphs(Feed):
+class InBatches(Feed):
+    """It predicts a few rows at a time."""
+
+    @abstractmethod
+    def parts(self, rows: Tensor) -> Sequence[Tensor]:
+        """`rows` in the batches that suit prediction."""
+
+    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
+        caller, parts = self.caller, self.parts(rows)
+        out = torch.zeros(
+            len(rows), caller.task.num_outputs, dtype=caller.dtype, device=caller.device
+        )
+        batches = [*zip(parts, out.split([*map(len, parts)]), strict=True)]
+        for part, room in batches[workers.rank() :: workers.count()] if is_shared else batches:
+            room.copy_(caller(self.inputs(part, 0)))
+        return workers.total(out) if is_shared else out
+
+
+class AllAtOnce(Feed):
+    """The model gives all rows at each call, from the inputs `whole`."""
+
+    whole: Any
+
+    def count_steps(self, rows: int, batch_size: int) -> int:
+        return 1
+
+    def steps(self, rows: Tensor, batch_size: int, seed: int) -> Iterator[Step]:
+        own = rows[workers.rank() :: workers.count()]
+        yield Step(self.whole, own, own, rows)
+
+    def inputs(self, rows: Tensor, seed: int) -> Inputs:
+        return self.whole
+
+    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
+        return self.caller(self.whole)[sent(rows, self.caller.device)]
+
+
+class SmallGraphs(InBatches):
     def __init__(self, caller: Caller, graphs: GraphSet) -> None:
         super().__init__(caller)
         task, self.graphs = caller.task, graphs
@@ -91,20 +135,9 @@ class SmallGraphs(Feed):
         return ragged_fields(self.graphs.originals)
 
     def parts(self, rows: Tensor) -> Sequence[Tensor]:
-        """`rows` in the batches that suit prediction."""
         ends = self.sizes[rows].clamp(min=1).cumsum(0)
         limit = _PREDICTED_NODES * (1 if self.caller.device.type == "cpu" else 64)
         return rows.split((ends // limit).unique_consecutive(return_counts=True)[1].tolist())
-
-    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
-        caller, parts = self.caller, self.parts(rows)
-        out = torch.zeros(
-            len(rows), caller.task.num_outputs, dtype=caller.dtype, device=caller.device
-        )
-        batches = [*zip(parts, out.split([*map(len, parts)]), strict=True)]
-        for part, room in batches[workers.rank() :: workers.count()] if is_shared else batches:
-            room.copy_(caller(self.inputs(part)))
-        return workers.total(out) if is_shared else out
 
 
 class OneGraph(Feed):
@@ -137,20 +170,9 @@ class OneGraph(Feed):
             fields.x = as_matrix(fields.x)
         return fields
 
-    def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
-        return self.caller(self.whole)[sent(rows, self.caller.device)]
 
-
-class WholeGraph(OneGraph):
-    def count_steps(self, rows: int, batch_size: int) -> int:
-        return 1
-
-    def steps(self, rows: Tensor, batch_size: int, seed: int) -> Iterator[Step]:
-        own = rows[workers.rank() :: workers.count()]
-        yield Step(self.whole, own, own, rows)
-
-    def inputs(self, rows: Tensor, seed: int) -> Inputs:
-        return self.whole
+class WholeGraph(OneGraph, AllAtOnce):
+    pass
 
 
 class SampledGraph(OneGraph):
@@ -192,7 +214,7 @@ class SampledGraph(OneGraph):
 
     def outputs(self, rows: Tensor, is_shared: bool = False) -> Tensor:
         if not self.on_blocks:
-            return super().outputs(rows)
+            return self.caller(self.whole)[sent(rows, self.caller.device)]
         edge_attr = self.data.edge_attr if self.caller.takes("edge_attr") else None
         out = by_layer(
             self.caller.model, self.features.rows, self.graph, rows, edge_attr, is_shared

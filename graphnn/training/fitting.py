@@ -16,6 +16,7 @@ from graphnn.data.extras import node_fields
 from graphnn.data.graph_data import GraphData
 from graphnn.data.inputs import check_finite
 from graphnn.data.known_nodes import KnownNodes
+from graphnn.data.questions import Questions
 from graphnn.data.readers.files import PathLike
 from graphnn.data.seen import TRAIN, RowKeys, Seen
 from graphnn.data.task import Data, Task, labels
@@ -25,6 +26,7 @@ from graphnn.training.checkpoints import Checkpoint
 from graphnn.training.conclusion import concluded, thresholds_of
 from graphnn.training.continuing import continued, rescaled
 from graphnn.training.job import Job
+from graphnn.training.link_scores import Contrast
 from graphnn.training.objective import ClassWeight, Loss, Objective
 from graphnn.training.partition import partition, usable_rows
 from graphnn.training.placement import Device, chosen_device, device_of, narrow_type, narrowed_to
@@ -66,9 +68,10 @@ def fit(
     were in, so that no score comes from a row that it has learned from.
 
     Args:
-        data: molecules, a set of graphs, or one graph with labelled nodes; ours or PyG's.
+        data: molecules, a set of graphs, one plain or typed graph with labelled nodes, links, or a
+            database's task; ours or PyG's.
         split: "random", "scaffold", three shares, or three lists of rows or masks. By default the
-            data's own masks, or else 80%, 10% and 10% at random.
+            data's own masks, or else 80%, 10% and 10%: by any times, or else at random.
         time: a column's name, or a date or number for each row. The newest rows are held out.
         groups: the same, for rows that must stay in one part. With either, `split` gives shares.
         loss: "mse", "mae" or "huber" for measurements; or a function of the outputs and the labels,
@@ -102,6 +105,8 @@ def fit(
     task, data = continued(earlier, data) if earlier else (_first_task(model, data), data)
     check_finite(data)
     y = labels(data).cpu()
+    if task.ranks and any(option is not None for option in (loss, metric, class_weight)):
+        raise ValueError("loss=, metric= and class_weight= are for links with labels")
     check_metric(task, metric)
     if time_limit is not None and not time_limit > 0:
         raise ValueError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
@@ -119,7 +124,13 @@ def fit(
         paths=(*task.paths, *data.source.paths),
         fingerprints=sorted({*task.fingerprints, *data.source.fingerprints()}),
     )
-    objective = Objective(task, y, _sides(data, y), parts[0], loss, class_weight)
+    if isinstance(data, Questions):
+        layout = task.layout or data.layout(parts[0])
+        layout = layout if fanouts is None else layout | {"fanouts": [*fanouts]}
+        task, data = replace(task, layout=layout), data.read_as(layout).split_into(parts)
+    objective = (Contrast if task.ranks else Objective)(
+        task, y, _sides(data, y), parts[0], loss, class_weight
+    )
     given = {
         "epochs": epochs,
         "batch_size": batch_size,

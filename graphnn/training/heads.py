@@ -11,13 +11,16 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphnn.data.graph_set import GraphSet
+from graphnn.data.questions import Questions
 from graphnn.data.task import Data, Task
 from graphnn.models.node_network import NodeNetwork
+from graphnn.models.typed_network import TypedNetwork
 from graphnn.nn.graph.base import dense
 from graphnn.ops import readout
 from graphnn.ops.nodes.sparse_features import SparseFeatures
 from graphnn.runtime.evaluation import keeping_modes
 from graphnn.training.calling import Caller, Inputs, is_graph_layer
+from graphnn.training.feeds import InBatches
 from graphnn.training.planning import feed_for
 
 
@@ -51,12 +54,15 @@ def _last_call(model: Module) -> Iterator[_LastCall]:
 def head_of(model: Module, task: Task, data: Data) -> Module | None:
     feed = feed_for(model, task, data)
     with _last_call(model) as last:
-        feed.caller.raw(feed.inputs(torch.zeros(1, dtype=torch.int64, device="cpu"), 0))
+        call = feed.caller if isinstance(data, Questions) else feed.caller.raw
+        call(feed.inputs(torch.zeros(1, dtype=torch.int64, device="cpu"), 0))
     return last.layer
 
 
 def embeddings(model: Module, task: Task, data: Data, rows: Tensor) -> Tensor | None:
     """[rows, width] on the CPU, or None if the last layer takes no row for each node or graph."""
+    if isinstance(data, Questions):
+        return _of_questions(model, task, data, rows)
     feed = feed_for(model, task, data, fanouts=())
     with _last_call(model) as last:
         embed = partial(_embedded, feed.caller, last)
@@ -65,6 +71,21 @@ def embeddings(model: Module, task: Task, data: Data, rows: Tensor) -> Tensor | 
             return None if found is None else found[rows]
         parts = [embed(feed.inputs(part, 0), len(part)) for part in feed.parts(rows)]  # type: ignore[attr-defined]
     return None if any(part is None for part in parts) else torch.cat(parts)  # type: ignore[arg-type]
+
+
+def _of_questions(model: Module, task: Task, data: Any, rows: Tensor) -> Tensor | None:
+    """In a typed graph, only the default model is known to end with a layer on the asked kind."""
+    feed: Any = feed_for(model, task, data)
+    if not isinstance(model, TypedNetwork):
+        return None
+    with _last_call(model) as last:
+        parts = []
+        for part in feed.parts(rows) if isinstance(feed, InBatches) else [rows]:
+            inputs = feed.caller.moved(feed.inputs(part, 0))
+            feed.caller(inputs)
+            found = model.smoothed(last.given, inputs.graph).to("cpu", feed.caller.dtype)
+            parts.append(found[inputs.rows] if isinstance(feed, InBatches) else found[rows])
+    return torch.cat(parts)
 
 
 def _embedded(caller: Caller, last: _LastCall, inputs: Inputs, count: int) -> Tensor | None:

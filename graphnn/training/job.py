@@ -16,6 +16,7 @@ from graphnn.data import container
 from graphnn.data.graph_data import GraphData
 from graphnn.data.inputs import measurements
 from graphnn.data.known_nodes import KnownNodes
+from graphnn.data.questions import Questions
 from graphnn.data.splits import Split
 from graphnn.data.task import Data, Task
 from graphnn.graph.sampling.sampler import derived_seed
@@ -72,6 +73,10 @@ class Job:
             feed = self._feed(member)
             if isinstance(member, DescriptorNetwork):
                 continue
+            if isinstance(self.data, Questions):  # their callers check the shapes
+                with keeping_modes(member), torch.no_grad():
+                    feed.caller(feed.inputs(self.parts[0][:1], 0), member.eval())
+                continue
             rows = (
                 feed.sizes.argmax().view(1) if isinstance(feed, SmallGraphs) else self.parts[0][:1]
             )
@@ -102,7 +107,8 @@ class Job:
             [*map(len, parts)],
             repr((self.seed, self.fanouts, self.given | self._aims(precision))),
             getattr(data, "smiles", None),
-            {"edges": data.graph.endpoints(), "y": self.y, "rows": torch.cat(parts)}
+            (data.contents() if isinstance(data, Questions) else {"edges": data.graph.endpoints()})
+            | {"y": self.y, "rows": torch.cat(parts)}
             | measurements(data)
             | self._own_fields()
             | self._weights_and_sides(),
@@ -160,7 +166,7 @@ class Job:
 
     def _shares(self, choice: Choice, scores: dict[int, list[float]], best: int) -> list[float]:
         """Of each member. Only those whose `scores` are close to the best get one."""
-        judge = Judge(self.objective, self.metric, self.parts)
+        judge = Judge(self.objective, self.metric, self.parts, self._feed(choice.best).most_rows)
         close = [at for at, score in scores.items() if judge.is_close(score, scores[best])]
         on_val = Outputs(self.task, self.data, judge.rows, is_shared=True)
         outputs = [on_val.raw(choice.members[at]) for at in close]
@@ -236,6 +242,8 @@ class Job:
     def _own_fields(self) -> dict[str, Tensor]:
         """The user's own tensors, if the model reads them."""
         data = self.data
+        if isinstance(data, Questions):
+            return {}
         items = (
             [data.extras] if isinstance(data, GraphData) else [g.to_dict() for g in data.originals]
         )

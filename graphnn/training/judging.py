@@ -1,5 +1,6 @@
 """How good a model's outputs are on the validation rows."""
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -12,8 +13,14 @@ _CLOSE = 0.5  # standard errors
 
 
 class Judge:
-    def __init__(self, objective: Objective, metric: Metric, split: Split) -> None:
+    def __init__(
+        self, objective: Objective, metric: Metric, split: Split, most_rows: int | None
+    ) -> None:
         self.objective, self.metric, self.rows = objective, metric, split[1]
+        if most_rows and len(self.rows) > most_rows:
+            self.rows = self.rows[
+                numpy.random.default_rng(0).permutation(len(self.rows))[:most_rows]
+            ]
         # Where one class has most rows, the count of errors hardly shows what has been learned.
         shares = objective.task.class_shares(objective.y[split[0]])
         is_balanced = shares is not None and shares.max() <= _DOMINANT_SHARE

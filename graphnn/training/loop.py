@@ -80,8 +80,8 @@ class Training:
     ) -> None:
         self.feed, self.recipe, self.history, self.seed = feed, recipe, history, seed
         self.caller, self.model, self.task = feed.caller, feed.caller.model, feed.caller.task
-        self.objective, (self.train_rows, self.val_rows, _) = objective, split
-        self.judge = Judge(objective, metric, split)
+        self.objective, self.train_rows = objective, split[0]
+        self.judge = Judge(objective, metric, split, feed.most_rows)
         self.adam = Adam(self.model, recipe.weight_decay, is_decoupled=recipe.is_annealed)
         self.steps = recipe.rounds * feed.count_steps(len(self.train_rows), recipe.batch_size)
         self.best = copied(self.model)
@@ -151,7 +151,7 @@ class Training:
     def _validate(self) -> Tensor:
         """The outputs for the validation rows."""
         workers.share_buffers(self.model.eval())
-        return self.feed.outputs(self.val_rows, is_shared=True)
+        return self.feed.outputs(self.judge.rows, is_shared=True)
 
     def _read(self, losses: Tensor, outputs: Tensor) -> tuple[float, list[float]]:
         """The mean training loss and the score. It is an epoch's one wait for the device."""

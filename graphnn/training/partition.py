@@ -11,6 +11,7 @@ from torch import Tensor
 
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.molecules import Molecules
+from graphnn.data.questions import Questions
 from graphnn.data.schema.split_columns import MASKS
 from graphnn.data.seen import NEW, TEST, TRAIN, VAL, RowKeys
 from graphnn.data.splits import FRACTIONS, Split, TooFewRowsError, random_split
@@ -46,7 +47,10 @@ def partition(
         train, val, test = _still_fresh(_given(split, is_usable), earlier)
     if not len(train):
         raise ValueError("no training row has a label")
-    if not len(val):
+    if not len(val) and isinstance(data, Questions):
+        kept, moved, _ = data.drawn(train, (0.9, 0.1, 0.0), seed, as_classes(y[train]), True)
+        train, val = train[kept], train[moved]
+    elif not len(val):
         fresh = train[earlier[train] != TRAIN]
         pool = fresh if len(fresh) >= _FEWEST_NEW_ROWS else train
         val = pool[random_split(len(pool), (0.9, 0.1, 0.0), seed, as_classes(y[pool]))[1]]
@@ -141,6 +145,9 @@ def check_split_name(data: Data, split: Any) -> None:
 def _drawn(data: Data, y: Tensor, is_usable: Tensor, split: Any, seed: int) -> list[Tensor]:
     fractions = FRACTIONS if isinstance(split, str | None) else tuple(split)
     rows = is_usable.nonzero().squeeze(1)
+    if isinstance(data, Questions):
+        found = data.drawn(rows, fractions, seed, as_classes(y[rows]), split != "random")  # type: ignore[arg-type]
+        return [rows[part] for part in found]
     if isinstance(data, Molecules):
         usable = data[rows]
         draw = usable.scaffold_split if split == "scaffold" else usable.random_split

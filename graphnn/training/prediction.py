@@ -16,14 +16,18 @@ from graphnn.data.conforming import conformed
 from graphnn.data.graph_set import GraphSet
 from graphnn.data.inputs import check_finite
 from graphnn.data.molecules import Molecules
+from graphnn.data.questions import Questions
+from graphnn.data.readers.databases import questions_for
 from graphnn.data.readers.graph_files import read_graph
 from graphnn.data.readers.molecule_files import CHUNK_ROWS, molecule_table, molecules_in
 from graphnn.data.stored import open_graph
-from graphnn.data.task import Data, Task, task_of
+from graphnn.data.task import Data, Task, count_rows, level_of, task_of
+from graphnn.data.typed.database import Database
 from graphnn.training.intervals import check_interval, half_widths
 from graphnn.training.outputs import Outputs, leading
 from graphnn.training.placement import Device, visiting
 from graphnn.training.probabilities import calibrated
+from graphnn.training.ranking import links_for, pair_scores
 
 _FILE = re.compile(
     r"\.(csv|tsv|txt|smi|smiles|cxsmiles|ism|can|sdf?|mol|gz|parquet|pq|xls[xm]?)$", re.IGNORECASE
@@ -34,6 +38,7 @@ def predict(
     model: Module,
     inputs: Any,
     *,
+    pairs: Any = None,
     spread: bool = False,
     interval: float | None = None,
     device: Device = None,
@@ -48,14 +53,23 @@ def predict(
     Args:
         inputs: data of the kind that `model` was fitted to, or a file or a DataFrame of it. For
             molecules also SMILES or RDKit molecules. Molecules are read a chunk at a time.
+        pairs: for links, the (source, target) ids to score, perhaps with a time, as a list or a
+            table; by default the links themselves. A known link is hidden from its own score.
+            Links without labels give [pairs].
         spread: for an `Ensemble`, also return its members' standard deviation.
         interval: such as 0.9. It also returns a low and a high bound for each measurement, between
             which that share of the labels lay in validation.
         device: where the model runs, by default where it is. Afterwards it is moved back.
         precision: "bf16" runs it under autocast.
-        options: those of `read_molecules` or of `read_graph`, such as `nodes`.
+        options: those of `read_molecules` or of `read_graph`, such as `nodes`. For a database,
+            `labels` is a table of the questions; by default there is one for each row.
     """
     task = task_of(model)
+    if task.level == "link" and not (spread or interval):
+        with visiting(model, device, precision):
+            return pair_scores(model, links_for(model, inputs, **options), pairs)
+    if pairs is not None or task.ranks:
+        raise ValueError("pairs= is for links, and those pairs have no spread or interval")
     if spread and not has_spread(model):
         raise ValueError("a spread needs an Ensemble of two or more; see for_data(ensemble=)")
     if interval is not None:
@@ -84,7 +98,7 @@ def ready(data: Data, task: Task) -> tuple[Data, Tensor, int]:
     """`data` as the model reads it, its valid rows, and the number of all."""
     data = conformed(data, task)
     check_finite(data)
-    count = len(data) if isinstance(data, GraphSet) else data.graph.num_dst
+    count = count_rows(data)
     return data, torch.arange(count, device="cpu")[getattr(data, "is_valid", slice(None))], count
 
 
@@ -105,6 +119,11 @@ def summary(model: Module, task: Task, data: Data, interval: float | None) -> Su
 def chunks(model: Module, inputs: Any, **options: Any) -> Iterator[Data]:
     """`inputs` as data, in one piece at least."""
     task = task_of(model)
+    if task.layout is not None:
+        yield _questions(model, task, inputs, options)
+        return
+    if isinstance(inputs, Questions | Database):
+        raise TypeError(f"the model was fitted to {task.level}s, not to a {type(inputs).__name__}")
     is_file = isinstance(inputs, os.PathLike) or (isinstance(inputs, str) and _FILE.search(inputs))
     if task.level == "node" and (
         isinstance(inputs, str | os.PathLike) or hasattr(inputs, "columns")
@@ -142,6 +161,19 @@ def chunks(model: Module, inputs: Any, **options: Any) -> Iterator[Data]:
         else:
             raise TypeError("the model was not fitted to molecules, so it needs one graph or more")
         done += len(piece)
+
+
+def _questions(model: Module, task: Task, inputs: Any, options: dict[str, Any]) -> Data:
+    """Of a database, by default each row of its table is asked about, as things last stood."""
+    if task.level == "link":
+        return links_for(model, inputs, **options)
+    if task.level == "row" and not isinstance(inputs, Questions):
+        return questions_for(model, inputs, **options)
+    if options:
+        raise TypeError(f"{sorted(options)} are options for a file or a DataFrame")
+    if level_of(data := as_data(inputs, "node")) != task.level:
+        raise TypeError(f"the model was fitted to {task.level}s, not to {level_of(data)}s")
+    return data
 
 
 def _pieces(items: Iterator[Any]) -> Iterable[list[Any]]:

@@ -9,9 +9,10 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from graphnn.data.graph_set import GraphSet
+from graphnn.data.graph_data import GraphData
 from graphnn.data.molecules import Molecules
 from graphnn.data.named_columns import groups_of, times_of
+from graphnn.data.questions import Questions
 from graphnn.data.seen import RowKeys
 from graphnn.data.splits import FRACTIONS, Split, time_split, whole_group_split
 from graphnn.data.task import Data, labels
@@ -47,6 +48,8 @@ def in_folds(
     if ways > 1 or not isinstance(split, str | None):
         raise ValueError('folds go by one of split="random", split="scaffold", time= and groups=')
     rows, keys = _rows_and_keys(data)
+    if split is None and not ways and isinstance(data, Questions):
+        time = data.times
     if time is not None:
         folds = _by_time(times_of(data, time, rows), count)
     else:
@@ -65,7 +68,7 @@ def _rows_and_keys(data: Data) -> tuple[Tensor, ndarray]:
     """The usable rows, and a number for each that its repeats share."""
     is_usable = usable_rows(data, labels(data).cpu())
     rows = is_usable.nonzero().squeeze(1)
-    return rows, RowKeys(data, is_usable).names if isinstance(data, GraphSet) else rows.numpy()
+    return rows, rows.numpy() if isinstance(data, GraphData) else RowKeys(data, is_usable).names
 
 
 def _by_group(groups: ndarray, classes: Tensor | None, count: int, seed: int) -> Iterator[Split]:
@@ -122,8 +125,7 @@ def _without_repeats(parts: Split, rows: Tensor, keys: ndarray) -> Split:
     fresh_test = _unlike(test, torch.cat([train, val]), keys)
     if lost := len(val) + len(test) - len(fresh_val) - len(fresh_test):
         warnings.warn(
-            f"{lost} held-out row(s) are left out, since they repeat a molecule or graph of an "
-            "earlier part",
+            f"{lost} held-out row(s) are left out, since they repeat one of an earlier part",
             stacklevel=4,
         )
     return rows[train], rows[fresh_val], rows[fresh_test]

@@ -89,7 +89,7 @@ def test_splits_by_time_and_by_group():
     parts = fitted(mols, groups="series", split=(0.6, 0.2, 0.2))[1].split
     series = [set(table.series[rows.numpy()]) for rows in parts]
     assert sum(map(len, series)) == len(set.union(*series)) == 15
-    with pytest.warns(UserWarning, match="repeat a molecule"):
+    with pytest.warns(UserWarning, match="repeat one of an earlier part"):
         train, _, test = fitted(mols, time=numpy.arange(240) % 239)[1].split
     assert not set(mols[train].smiles) & set(mols[test].smiles)
 

@@ -29,7 +29,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _SAYS_UNDIRECTED = re.compile(r"^(# *undirected graph|% *sym\b)", re.IGNORECASE | re.MULTILINE)
-_UNIX_TIMES = (6e8, 2.2e9)  # 1989 to 2039
+UNIX_TIMES = (6e8, 2.2e9)  # 1989 to 2039
 
 
 @dataclass
@@ -42,6 +42,9 @@ class Edges:
     """What the file says of all its edges, or of each."""
     unsure: Table | None = None
     """The table, if its first row may be a header."""
+    rows: "tuple[Table, pandas.DataFrame] | None" = None
+    columns: Sequence[int] = ()
+    """The cells of each edge, and the positions of its ends among them."""
 
     def starts_with_header(self, other_ids: "pandas.Index | None") -> bool:
         """A first row of text is an edge if one of its ends is named again.
@@ -78,7 +81,10 @@ def read_edge_list(
     usual: EdgeSchema,
     **options: Any,
 ) -> Edges:
-    """Columns that the caller does not name are those of the `usual` schema, if they are there."""
+    """Columns that the caller does not name are those of the `usual` schema, if they are there.
+
+    With `weight=False`, no column is a weight.
+    """
     is_named = ends is not None and all(isinstance(end, str) for end in ends)
     wanted = {name_key(str(end)) for end in (ends if is_named else usual.ends)}  # type: ignore[union-attr]
 
@@ -99,11 +105,11 @@ def read_edge_list(
     rows = table.read(text=(), whole=columns)
     frame = without_totals(rows, table, lambda word: _is_an_end(word, rows[columns]), columns[0])
     edges = _in_node_sets(_numbered(frame, columns, table, header), table, bipartite)
-    at = (
-        _weight_column(table, frame, columns, usual.weight)
-        if weight is None
-        else table.find(weight)
-    )
+    edges.rows, edges.columns = (table, frame), columns
+    if weight is None:
+        at = _weight_column(table, frame, columns, usual.weight)
+    else:
+        at = None if weight is False else table.find(weight)
     if at is not None:
         edges.weights = read_weights(table.sheet(frame).cells[at])
         edges.schema = replace(edges.schema, weight=table.names[at])
@@ -234,7 +240,7 @@ def _weight_column(
     if len(others) != 1:
         return None
     third = frame[others[0]]
-    if third.dtype.kind == "i" and third.between(*_UNIX_TIMES).all() and len(third):
+    if third.dtype.kind == "i" and third.between(*UNIX_TIMES).all() and len(third):
         warnings.warn(
             f"{table.origin}: the third column holds times, so it is no weight", stacklevel=4
         )

@@ -72,6 +72,46 @@ def read_graph(
         options: `separator`, `encoding`, `decimal` and `dayfirst`, for files that leave them
             unclear, and `missing`, a list of further cells that mean "no value".
     """
+    data, edges = with_its_edges(
+        path,
+        nodes,
+        target,
+        features=features,
+        types=types,
+        node_id=node_id,
+        split=split,
+        classes=classes,
+        ends=ends,
+        weight=weight,
+        header=header,
+        node_header=node_header,
+        bipartite=bipartite,
+        like=like,
+        **options,
+    )
+    data = _directed_as_asked(data, undirected, edges.is_undirected)
+    return data if like is None else conformed(data, task_of(like), will_be_edited=True)
+
+
+def with_its_edges(
+    path: Any,
+    nodes: Any,
+    target: Any = None,
+    *,
+    features: Any = None,
+    types: Any = None,
+    node_id: Any = None,
+    split: Any = None,
+    classes: bool | None = None,
+    ends: Any = None,
+    weight: Any = None,
+    header: bool | None = None,
+    node_header: bool | None = None,
+    bipartite: bool | None = None,
+    like: Any = None,
+    **options: Any,
+) -> tuple[GraphData, Edges]:
+    """`read_graph`, with the edges as the file lists them."""
     task = None if like is None else task_of(like)
     usual = (task and task.schema) or Schema()
     usual_edges, file, targets = usual.edges or EdgeSchema(), path_of(path), as_list(target)
@@ -95,15 +135,16 @@ def read_graph(
     if edges.starts_with_header(ids):
         edges = read_edge_list(path, ends, weight, True, bipartite, usual_edges, **options)
     ids, edge_index = (edges.ids, edges.index) if sheet is None else _join(edges, ids, sheet.origin)
-    data = GraphData(Graph(edge_index, len(ids)), edge_weight=edges.weights, node_ids=_typed(ids))
+    data = GraphData(
+        Graph(edge_index, len(ids)), edge_weight=edges.weights, node_ids=typed_ids(ids)
+    )
     if sheet is not None:
         chosen = [] if task else features if features is None else as_list(features)
         data = _with_table(data, sheet, targets, chosen, types or {}, split, classes)
     paths = tuple(found.resolve() for found in (file, path_of(nodes)) if found)
     data.source = replace(data.source, paths=paths).described(edges=edges.schema)
     data.source = data.source.witnessing(data)
-    data = _directed_as_asked(data, undirected, edges.is_undirected)
-    return conformed(data, task, will_be_edited=True) if task else data
+    return data, edges
 
 
 def _with_table(
@@ -176,7 +217,7 @@ def _join(edges: Edges, known: Any, origin: str) -> tuple["pandas.Index", torch.
     return known.append(others), torch.from_numpy(positions[edges.index.numpy()])
 
 
-def _typed(ids: "pandas.Index") -> list[Any]:
+def typed_ids(ids: "pandas.Index") -> list[Any]:
     """Integers if every id is one and is written plainly; else text, so that "007" stays."""
     values = ids.tolist()
     is_text = ids.dtype.kind == "O"

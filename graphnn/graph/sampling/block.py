@@ -9,6 +9,7 @@ from torch import Tensor
 from graphnn.graph.checks import as_ids
 from graphnn.graph.csr import Csr
 from graphnn.graph.graph import Graph
+from graphnn.graph.sampling.rows import Rows
 
 
 class Block(Graph):
@@ -18,10 +19,12 @@ class Block(Graph):
         nodes: the sources' ids in the larger graph, [num_src].
         edge_ids: the edges' ids there, [E].
         degrees: each source's edges in there, from other nodes and from itself, [2, num_src].
-            Edges that a `LinkLoader` hides do not count.
+            Edges that a `LinkLoader` hides do not count, nor do those that come later.
+        times: when sampling by time, that of the seed for which each source stands, [num_src].
     """
 
     nodes: Tensor
+    times: Tensor | None = None
     _find_edge_ids: Callable[[], Tensor]
     _find_degrees: Callable[[], Tensor]
 
@@ -36,27 +39,28 @@ class Block(Graph):
 
     @staticmethod
     def of(
-        whole: Graph,
+        rows: Rows,
         nodes: Tensor,
+        times: Tensor | None,
         edges: Tensor,
         offsets: Tensor,
         places: Tensor,
         lost_degrees: Tensor | None,
     ) -> "Block":
-        """Takes over a sampler's `edges`, which lay at `places` in `whole.csr()`.
+        """Takes over a sampler's `edges`, which lay at `places` in its `rows`.
 
         The first nodes lose `lost_degrees` [2, seeds], which count the edges that are hidden.
         """
 
         def find_degrees() -> Tensor:
-            degrees = torch.stack([row.index_select(0, nodes) for row in _degrees(whole)])
+            degrees = rows.degrees(nodes, times)
             if lost_degrees is not None:
                 degrees[:, : lost_degrees.shape[1]] -= lost_degrees
             return degrees
 
         block = Block.trusting(edges, nodes.shape[0], offsets.shape[0] - 1, True, True)
-        block.nodes = nodes
-        block._find_edge_ids = lambda: whole.csr().edge.index_select(0, places).long()
+        block.nodes, block.times = nodes, times
+        block._find_edge_ids = lambda: rows.edges.index_select(0, places).long()
         block._find_degrees = find_degrees
         block.derive(
             "csr",
@@ -64,7 +68,7 @@ class Block(Graph):
                 offsets, edges[0], torch.arange(len(places), dtype=torch.int32, device="cpu")
             ),
         )
-        if (relations := whole.relation_ids()) is not None:
+        if (relations := rows.graph.relation_ids()) is not None:
             block._relations = relations.index_select(0, block.edge_ids)
         return block
 
@@ -85,7 +89,7 @@ class Block(Graph):
 
     def _moved(self, edges: Tensor) -> "Block":
         moved = self._moved_as(Block, edges)
-        moved.nodes = self.nodes
+        moved.nodes, moved.times = self.nodes, self.times
         moved._find_edge_ids, moved._find_degrees = self._find_edge_ids, self._find_degrees
         return moved
 
@@ -94,7 +98,7 @@ class Block(Graph):
 
     def __reduce__(self) -> tuple[Any, ...]:
         graph = self._with_edges(self.endpoints(), self._relations)
-        return Block, (graph, self.nodes, self.edge_ids, self.degrees)
+        return Block, (graph, self.nodes, self.edge_ids, self.degrees), {"times": self.times}
 
 
 def per_layer(graph: Any, num_layers: int) -> Sequence[Any]:
@@ -104,15 +108,6 @@ def per_layer(graph: Any, num_layers: int) -> Sequence[Any]:
     if len(graph) != num_layers:
         raise ValueError(f"{num_layers} layers need as many blocks and fanouts, not {len(graph)}")
     return graph
-
-
-def _degrees(graph: Graph) -> Tensor:
-    def build() -> Tensor:
-        sources, targets = graph.endpoints()
-        loops = targets[sources == targets].bincount(minlength=graph.num_dst).int()
-        return torch.stack([graph.csr().offsets.diff() - loops, loops])
-
-    return graph.derive("degrees", build)
 
 
 torch.serialization.add_safe_globals([Block])

@@ -2,8 +2,10 @@
 
 A node's draws depend on the key and on its id alone, never on the thread or on other nodes.
 
-Hidden edges are gaps in the CSR's rows. `gaps` lists their places, rising, and the first
-`num_seeds` nodes each have the first and the count of their own in `own_gaps` [num_seeds, 2].
+Edges are drawn from windows of the sampler's rows: a node's whole row, or its run of each relation,
+up to any time. A window is a row of `WINDOW` numbers.
+
+Hidden edges are gaps in the rows of the first `num_seeds` nodes. `gaps` lists their places, rising.
 Edges are drawn as if the row were closed up, and then moved past the gaps before them.
 """
 
@@ -14,7 +16,9 @@ from numpy import uint64
 
 from graphnn.runtime.jit import Body, Kernel, Pointer, helper
 
-TASK_NODES = 256
+TASK_WINDOWS = 256
+WINDOW = 6
+_OWNER, _RELATION, _START, _DEGREE, _FIRST_GAP, _NUM_GAPS = range(WINDOW)
 _STRIDE = 0x9E3779B97F4A7C15
 
 
@@ -42,56 +46,108 @@ def _gaps_before(place: int, known: int, gaps: Pointer, first_gap: int, num_gaps
     return known
 
 
+@helper
+def count_up_to(values: Pointer, start: int, end: int, bound: float) -> int:
+    """The first place from `start` to `end` at which the rising `values` are above `bound`."""
+    size = end - start
+    while size > 0:  # with no branch, since half would be guessed wrong
+        half = size >> 1
+        is_below = numba.int64(values[start + half] <= bound)
+        start += (size - half) & -is_below
+        size = half
+    return start
+
+
 @Kernel
-def count_draws() -> Body:
-    """`offsets` [count + 1] for at most `fanout` edges into each of `nodes`."""
+def find_windows() -> Body:
+    """Fills `windows`, and `offsets` [windows + 1] for at most `fanout` edges from each.
+
+    With `first_runs` [nodes + 1], `starts` are those of runs, each of one of the `relations`. With
+    `times`, a node sees the edges up to its own of the `moments`.
+    """
 
     def body(
         task: int,
         nodes: Pointer,
+        moments: Pointer,
         count: int,
+        first_runs: Pointer,
+        relations: Pointer,
         starts: Pointer,
-        own_gaps: Pointer,
+        times: Pointer,
+        gaps: Pointer,
+        num_gaps: int,
         num_seeds: int,
         fanout: int,
+        windows: Pointer,
         offsets: Pointer,
     ) -> None:
+        found = 0
         for at in range(count):  # in a loop of their own, these cache misses overlap
-            offsets[at + 1] = starts[nodes[at] + 1] - starts[nodes[at]]
+            first, last = nodes[at], nodes[at] + 1
+            if first_runs is not None:
+                first, last = first_runs[first], first_runs[last]
+            for run in range(first, last):
+                row = WINDOW * found
+                windows[row + _OWNER], windows[row + _RELATION] = at, 0
+                if relations is not None:
+                    windows[row + _RELATION] = relations[run]
+                windows[row + _START], offsets[found + 1] = starts[run], starts[run + 1]
+                found += 1
         offsets[0] = total = 0
-        for at in range(count):
-            num_gaps = own_gaps[2 * at + 1] if at < num_seeds else 0
-            total += min(offsets[at + 1] - num_gaps, fanout)
-            offsets[at + 1] = total
+        for window in range(found):
+            row = WINDOW * window
+            at, start, end = windows[row + _OWNER], windows[row + _START], offsets[window + 1]
+            if times is not None:
+                end = count_up_to(times, numba.int64(start), end, moments[at])
+            first_gap = last_gap = numba.int64(0)
+            if at < num_seeds:
+                first_gap = count_up_to(gaps, first_gap, num_gaps, start - 0.5)
+                last_gap = count_up_to(gaps, first_gap, num_gaps, end - 0.5)
+            degree = end - start - (last_gap - first_gap)
+            windows[row + _DEGREE], windows[row + _FIRST_GAP] = degree, first_gap
+            windows[row + _NUM_GAPS] = last_gap - first_gap
+            total += min(degree, fanout)
+            offsets[window + 1] = total
 
     return body
 
 
 @Kernel
 def draw_edges() -> Body:
-    """Fills each node's share of `places` in the CSR, of their `sources`, and of `targets`."""
+    """Fills each window's share of `places` in the rows, of their `sources`, and of `targets`."""
 
     def body(
-        task: int, key: int, nodes: Pointer, count: int, starts: Pointer, neighbours: Pointer,
-        gaps: Pointer, own_gaps: Pointer, num_seeds: int,
-        weights: Pointer, times: Pointer, offsets: Pointer, places: Pointer,
-        sources: Pointer, targets: Pointer,
-    ) -> None:  # fmt: skip
-        first, last = task * TASK_NODES, min((task + 1) * TASK_NODES, count)
-        for at in range(first, last):
-            node, out = nodes[at], offsets[at]
-            first_gap = num_gaps = numba.int64(0)  # a literal would compile the helper twice
-            if at < num_seeds:
-                first_gap, num_gaps = own_gaps[2 * at], own_gaps[2 * at + 1]
-            start, wanted = starts[node], offsets[at + 1] - out
-            degree = starts[node + 1] - start - num_gaps
-            stream = _mixed(uint64(key ^ node))
+        task: int,
+        key: int,
+        takes_latest: int,
+        nodes: Pointer,
+        windows: Pointer,
+        count: int,
+        neighbours: Pointer,
+        gaps: Pointer,
+        weights: Pointer,
+        arrivals: Pointer,
+        offsets: Pointer,
+        places: Pointer,
+        sources: Pointer,
+        targets: Pointer,
+    ) -> None:
+        first, last = task * TASK_WINDOWS, min((task + 1) * TASK_WINDOWS, count)
+        for window in range(first, last):
+            row, out = WINDOW * window, offsets[window]
+            at, wanted = windows[row + _OWNER], offsets[window + 1] - out
+            start, degree = windows[row + _START], numba.int64(windows[row + _DEGREE])
+            first_gap = numba.int64(windows[row + _FIRST_GAP])
+            num_gaps = numba.int64(windows[row + _NUM_GAPS])
+            stream = _mixed(uint64(key ^ nodes[at] ^ numba.int64(windows[row + _RELATION]) << 32))
+            skipped = degree - wanted if takes_latest else 0
             for slot in range(wanted):
-                targets[out + slot], places[out + slot] = at, start + slot
-            if 0 < wanted < degree:
+                targets[out + slot], places[out + slot] = at, start + skipped + slot
+            if 0 < wanted < degree and not takes_latest:
                 if weights is not None:
                     row_gaps = gaps, first_gap, num_gaps
-                    _race(stream, start, degree, wanted, weights, row_gaps, times, places, out)
+                    _race(stream, start, degree, wanted, weights, row_gaps, arrivals, places, out)
                 elif wanted * wanted <= 16 * degree:
                     _floyd(stream, start, degree, wanted, places, out)
                 else:
@@ -165,38 +221,68 @@ def _race(
             edge += 1
 
 
+@helper
+def _slot(
+    node: int, owner: int, nodes: Pointer, groups: Pointer, numbers: Pointer, mask: int
+) -> int:
+    """Where `numbers` holds `node`; with `groups`, its copy in the group of the node at `owner`."""
+    if groups is None:
+        return node
+    group = groups[owner]
+    key = uint64(node << 32 | group) * uint64(_STRIDE)
+    slot = numba.int64(key >> uint64(32)) & mask
+    while numbers[slot]:
+        found = numbers[slot] - 1
+        if (nodes[found] == node) & (groups[found] == group):
+            break
+        slot = (slot + 1) & mask
+    return slot
+
+
 @Kernel
 def number_sources() -> Body:
     """Replaces `sources` by their places in `nodes`, which grows from `count` to `total[0]`.
 
     The first `count` nodes are the targets, which may repeat. `numbers` has a zero for each node
-    of the graph, before and after.
+    of the graph, before and after. With `groups`, which grow too, each group has its own copy of
+    a node, and `numbers` is an empty hash table of `mask` + 1 slots.
     """
 
     def body(
-        task: int, sources: Pointer, offsets: Pointer, nodes: Pointer, count: int,
-        numbers: Pointer, total: Pointer,
-    ) -> None:  # fmt: skip
-        num_targets, num_edges = count, offsets[count]
+        task: int,
+        sources: Pointer,
+        targets: Pointer,
+        num_edges: int,
+        nodes: Pointer,
+        groups: Pointer,
+        count: int,
+        numbers: Pointer,
+        mask: int,
+        total: Pointer,
+    ) -> None:
+        num_targets, has_repeats = count, False
         for at in range(count):
-            numbers[nodes[at]] = at + 1
+            slot = _slot(nodes[at], at, nodes, groups, numbers, mask)
+            has_repeats |= numbers[slot] != 0
+            numbers[slot] = at + 1
         for edge in range(num_edges):  # with no branch, since half would be guessed wrong
-            source = sources[edge]
-            number = numbers[source]
+            source, target = numba.int64(sources[edge]), numba.int64(targets[edge])
+            slot = _slot(source, target, nodes, groups, numbers, mask)
+            number = numbers[slot]
             is_new = numba.int64(number == 0)
             nodes[count] = source
+            if groups is not None:
+                groups[count] = groups[target]
             count += is_new
             number += count & -is_new
-            numbers[source], sources[edge] = number, number - 1
+            numbers[slot], sources[edge] = number, number - 1
         # Each copy of a repeated target has its own self-loops, or they would not be loops.
-        for at in range(num_targets):
-            last_copy = numbers[nodes[at]] - 1
-            if last_copy != at:
-                for edge in range(offsets[at], offsets[at + 1]):
-                    if sources[edge] == last_copy:
-                        sources[edge] = at
-        for at in range(count):
-            numbers[nodes[at]] = 0
+        for edge in range(num_edges if has_repeats else 0):
+            if sources[edge] < num_targets and nodes[sources[edge]] == nodes[targets[edge]]:
+                sources[edge] = targets[edge]
+        if groups is None:
+            for at in range(count):
+                numbers[nodes[at]] = 0
         total[0] = count
 
     return body

@@ -3,19 +3,21 @@
 import hashlib
 import operator
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from graphnn.graph.checks import MAX_SIZE, as_count, as_ids
 from graphnn.graph.graph import Graph
 from graphnn.graph.sampling.block import Block
 from graphnn.graph.sampling.edge_search import places_between
+from graphnn.graph.sampling.rows import NO_GAPS, Gaps, Rows, as_times
 from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.modes import outside_modes
-from graphnn.runtime.pickling import kept_for_child
 
 
 def derived_seed(*numbers: int) -> int:
@@ -35,140 +37,159 @@ def node_list(nodes: Any, count: int, name: str) -> Tensor:
     return ids
 
 
-class _Gaps(NamedTuple):
-    """Edges to leave out of a CSR's rows."""
-
-    places: Tensor  # rising
-    of_seeds: Tensor  # [seeds, 2], the first of each seed's own and their count
-
-    @staticmethod
-    def at(places: numpy.ndarray, starts: Tensor, seeds: numpy.ndarray) -> "_Gaps":
-        of_seeds = places.searchsorted(starts.numpy()[seeds[:, None] + (0, 1)])
-        of_seeds[:, 1] -= of_seeds[:, 0]
-        return _Gaps(torch.from_numpy(places), torch.from_numpy(of_seeds))
-
-    @property
-    def counts(self) -> numpy.ndarray:
-        return self.of_seeds.numpy()[:, 1]
+def _checked(fanouts: Sequence[int]) -> list[int]:
+    counts = [*map(operator.index, fanouts)]
+    if not counts or min(counts) < -1:
+        raise ValueError(f"fanouts needs a count, or -1 for all, per layer, not {counts}")
+    return counts
 
 
-_NO_GAPS = _Gaps(
-    torch.zeros(0, dtype=torch.int32, device="cpu"),
-    torch.zeros(0, 2, dtype=torch.int64, device="cpu"),
-)
+class _Reached(NamedTuple):
+    """The nodes so far. By time, each is a copy for one of the seeds' different `moments`."""
+
+    nodes: ndarray
+    groups: ndarray | None = None
+    moments: ndarray | None = None
+
+    def times(self) -> Tensor | None:
+        return None if self.moments is None else torch.from_numpy(self.moments[self.groups])
 
 
 class Sampler:
     """Draws `fanouts[h]` different edges into each node within `h` hops, or all for -1.
 
-    With `weights` [E], each draw is in proportion to them, and an edge of weight 0 is never drawn.
+    Args:
+        weights: [E]. Each draw is in proportion to them, and an edge of weight 0 is never drawn.
+        by_relation: draws so many of each relation.
+        times: [E]. A seed then has a time, and reaches no edge that is later.
+        latest: takes the most recent edges, and of equal ones the last, instead of drawing.
     """
 
-    def __init__(self, graph: Graph, fanouts: Sequence[int], weights: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        fanouts: Sequence[int],
+        weights: Tensor | None = None,
+        *,
+        by_relation: bool = False,
+        times: Any = None,
+        latest: bool = False,
+    ) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"sampling needs a Graph, not {type(graph).__name__}")
-        self.fanouts = [*map(operator.index, fanouts)]
-        if not self.fanouts or min(self.fanouts) < -1:
-            raise ValueError(f"fanouts needs a count, or -1 for all, per layer, not {self.fanouts}")
-        self.graph, self.num_nodes = graph.to("cpu"), graph.num_nodes
-        self._starts, self._neighbours, edge_ids = self.graph.csr()
-        self._weights = self._kept = None
-        if weights is not None:
-            self._weights = _checked_weights(weights, graph.num_edges).index_select(0, edge_ids)
-            if not self._weights.all():
-                self._kept = kept = self._weights.nonzero().squeeze(1).int()
-                self._starts = torch.searchsorted(kept, self._starts, out_int32=True)
-                self._neighbours, self._weights = self._neighbours[kept], self._weights[kept]
+        self.fanouts = _checked(fanouts)
+        if latest and weights is not None:
+            raise ValueError("the latest edges are not drawn, so they take no weights")
+        self.graph, self.num_nodes, self.latest = graph.to("cpu"), graph.num_nodes, latest
+        self.rows = Rows.of(self.graph, weights, by_relation, times)
         self._spare_numbers: list[Tensor] = []
 
-    def blocks(self, seeds: Tensor, seed: int, hidden: Tensor | None = None) -> list[Block]:
+    def with_fanouts(self, fanouts: Sequence[int]) -> "Sampler":
+        """It shares the sorted edges."""
+        other = copy(self)
+        other.fanouts = _checked(fanouts)
+        return other
+
+    def blocks(
+        self, seeds: Tensor, seed: int, hidden: Tensor | None = None, times: Any = None
+    ) -> list[Block]:
         """The first layer's block comes first, and the last one's targets are `seeds`.
 
         They are drawn as from a graph that has no edge, either way, between the pairs in `hidden`
-        [2, H], whose nodes must all be seeds.
+        [2, H], whose nodes must all be seeds. `times` are those of the seeds.
         """
         with outside_modes():
-            nodes, blocks = node_list(seeds, self.num_nodes, "seeds").numpy(), []
-            gaps, lost = (_NO_GAPS, None) if hidden is None else self._hide(hidden.numpy(), nodes)
+            reached, blocks = self._start(seeds, times), []
+            gaps, lost = self._hide(hidden, reached)
             for hop, fanout in enumerate(self.fanouts):
-                edges, offsets, places = self._draw(nodes, fanout, derived_seed(seed, hop), gaps)
-                nodes = self._number(nodes, edges[0], offsets)
-                places = places if self._kept is None else self._kept.index_select(0, places)
-                ids = torch.from_numpy(nodes)
-                blocks.append(Block.of(self.graph, ids, edges, offsets, places, lost))
+                edges, offsets, places = self._draw(reached, fanout, derived_seed(seed, hop), gaps)
+                reached = self._number(reached, edges)
+                ids, moments = torch.from_numpy(reached.nodes), reached.times()
+                blocks.append(Block.of(self.rows, ids, moments, edges, offsets, places, lost))
         return blocks[::-1]
 
-    def _hide(self, pairs: numpy.ndarray, seeds: numpy.ndarray) -> tuple[_Gaps, Tensor]:
+    def _start(self, seeds: Tensor, times: Any) -> _Reached:
+        nodes = node_list(seeds, self.num_nodes, "seeds").numpy()
+        if (times is None) != (self.rows.times is None):
+            raise ValueError("sampling by time needs times for both the edges and the seeds")
+        if times is None:
+            return _Reached(nodes)
+        moments, groups = numpy.unique(as_times(times, len(nodes), "seeds"), return_inverse=True)
+        return _Reached(nodes, groups.astype(numpy.int32), moments)
+
+    def _hide(self, pairs: Tensor | None, reached: _Reached) -> tuple[Gaps, Tensor | None]:
         """The gaps in the rows that are drawn from, and what the seeds' `Block.degrees` lose."""
-        starts, places = self.graph.csr().offsets, places_between(self.graph, pairs)
-        gaps = _Gaps.at(places, starts, seeds)
+        if pairs is None:
+            return NO_GAPS, None
+        if reached.moments is not None:
+            raise ValueError("by time, no edge is hidden; give each seed an earlier time instead")
+        ends, seeds = pairs.numpy(), reached.nodes
+        bounds = self.graph.csr().offsets.numpy()[seeds[:, None] + (0, 1)]
+        places = places_between(self.graph, ends)
         lost = numpy.zeros((2, len(seeds)), numpy.int32)
-        if (is_loop := pairs[0] == pairs[1]).any():
-            lost[1] = _Gaps.at(places_between(self.graph, pairs[:, is_loop]), starts, seeds).counts
-        lost[0] = gaps.counts - lost[1]
-        if self._kept is not None:  # those rows lack the edges of weight 0
-            kept = self._kept.numpy()
-            first, end = kept.searchsorted(places), kept.searchsorted(places, side="right")
-            gaps = _Gaps.at(first[first < end].astype(numpy.int32), self._starts, seeds)
-        return gaps, torch.from_numpy(lost)
+        if (is_loop := ends[0] == ends[1]).any():
+            lost[1] = numpy.diff(
+                places_between(self.graph, ends[:, is_loop]).searchsorted(bounds)
+            ).T
+        lost[0] = numpy.diff(places.searchsorted(bounds)).T - lost[1]
+        return Gaps(self.rows.from_csr(places), len(seeds)), torch.from_numpy(lost)
 
-    def _draw(self, nodes: numpy.ndarray, fanout: int, key: int, gaps: _Gaps) -> tuple[Tensor, ...]:
-        kernels = import_whole("graphnn.graph.sampling.cpu")
-        count, ids = len(nodes), torch.from_numpy(nodes)
-        own_gaps = gaps.of_seeds, gaps.of_seeds.shape[0]
-        offsets = numpy.empty(count + 1, numpy.int64)
+    def _draw(self, reached: _Reached, fanout: int, key: int, gaps: Gaps) -> tuple[Tensor, ...]:
+        kernels, rows = import_whole("graphnn.graph.sampling.cpu"), self.rows
         limit = fanout if 0 <= fanout < MAX_SIZE else MAX_SIZE
-        kernels.count_draws(
-            (), 1, ids, count, self._starts, *own_gaps, limit, torch.from_numpy(offsets)
-        )
-        total = as_count(offsets[-1], "edges")
-        offsets, (edges, places) = offsets.astype(numpy.int32), _room(total)
-        times = None if self._weights is None else torch.from_numpy(numpy.empty(total))
+        found = rows.windows(reached.nodes, reached.times(), limit, gaps)
+        total, count = as_count(found.offsets[-1], "edges"), len(found.offsets) - 1
+        offsets = found.offsets.astype(numpy.int32)
+        edges, places = numpy.empty((2, total), numpy.int32), numpy.empty(total, numpy.int32)
+        arrivals = None if rows.weights is None else torch.from_numpy(numpy.empty(total))
         kernels.draw_edges(
-            (), -(-count // kernels.TASK_NODES), key, ids, count, self._starts, self._neighbours,
-            gaps.places, *own_gaps, self._weights, times,
+            (),
+            -(-count // kernels.TASK_WINDOWS),
+            key,
+            int(self.latest),
+            torch.from_numpy(reached.nodes),
+            found.windows,
+            count,
+            rows.neighbours,
+            gaps.places,
+            rows.weights,
+            arrivals,
             *map(torch.from_numpy, (offsets, places, *edges)),
-        )  # fmt: skip
-        return tuple(map(torch.from_numpy, (edges, offsets, places)))
+        )
+        return tuple(map(torch.from_numpy, (edges, offsets[found.firsts], places)))
 
-    def _number(self, targets: numpy.ndarray, sources: Tensor, offsets: Tensor) -> numpy.ndarray:
+    def _number(self, targets: _Reached, edges: Tensor) -> _Reached:
         kernels = import_whole("graphnn.graph.sampling.cpu")
-        count = len(targets)
-        nodes = numpy.empty(count + min(len(sources), self.num_nodes) + 1, numpy.int64)
-        nodes[:count], total = targets, numpy.empty(1, numpy.int64)
-        try:
-            numbers = self._spare_numbers.pop()
-        except IndexError:  # each thread needs its own
-            numbers = torch.zeros(self.num_nodes, dtype=torch.int32, device="cpu")
+        count, num_edges, groups = len(targets.nodes), edges.shape[1], None
+        if targets.groups is None:
+            room = count + min(num_edges, self.num_nodes) + 1
+            try:
+                numbers = self._spare_numbers.pop()
+            except IndexError:  # each thread needs its own
+                numbers = torch.zeros(self.num_nodes, dtype=torch.int32, device="cpu")
+        else:
+            room = as_count(count + num_edges + 1, "nodes")
+            numbers = torch.from_numpy(numpy.zeros(2 << room.bit_length(), numpy.int32))
+            groups = numpy.empty(room, numpy.int32)
+            groups[:count] = targets.groups
+        nodes, total = numpy.empty(room, numpy.int64), numpy.empty(1, numpy.int64)
+        nodes[:count] = targets.nodes
         kernels.number_sources(
             (),
             1,
-            sources,
-            offsets,
+            *edges,
+            num_edges,
             torch.from_numpy(nodes),
+            None if groups is None else torch.from_numpy(groups),
             count,
             numbers,
+            len(numbers) - 1,
             torch.from_numpy(total),
         )
-        self._spare_numbers.append(numbers)
-        return nodes[: total[0]]
+        if groups is None:
+            self._spare_numbers.append(numbers)
+            return _Reached(nodes[: total[0]])
+        return _Reached(nodes[: total[0]], groups[: total[0]], targets.moments)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Sending a tensor to a process moves it, and the graph's kernels keep these addresses.
-        rows = {"_starts": self._starts, "_neighbours": self._neighbours}
-        copies = {name: kept_for_child(tensor.clone()) for name, tensor in rows.items()}
-        return {**vars(self), **copies, "_spare_numbers": []}  # workers must not share this scratch
-
-
-def _room(num_edges: int) -> tuple[numpy.ndarray, numpy.ndarray]:
-    return numpy.empty((2, num_edges), numpy.int32), numpy.empty(num_edges, numpy.int32)
-
-
-def _checked_weights(weights: Tensor, num_edges: int) -> Tensor:
-    weights = torch.as_tensor(weights).detach().to("cpu", torch.float64)
-    if weights.shape != (num_edges,):
-        raise ValueError(f"weights has shape {list(weights.shape)}, for {num_edges} edges")
-    if (faults := (~(weights.isfinite() & (weights >= 0))).nonzero()).numel():
-        edge = int(faults[0])
-        raise ValueError(f"edge {edge} has weight {float(weights[edge])}, so it cannot be drawn")
-    return weights
+        return {**vars(self), "_spare_numbers": []}  # workers must not share this scratch

@@ -40,6 +40,7 @@ class Subgraph(Graph):
             joined = Block.trusting(torch.cat(edges, dim=1), count, count, True, True)
             joined._relations = torch.cat(relations) if relations else None
             joined._locate(widest.nodes, torch.cat(ids), widest.degrees)
+            joined.times = widest.times
         return Subgraph(joined, len(blocks))
 
     def to(self, device: torch.device | str) -> "Subgraph":

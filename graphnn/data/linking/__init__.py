@@ -1,0 +1,1 @@
+"""Links to predict, and what the graph says of a pair of nodes."""

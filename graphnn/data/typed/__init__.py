@@ -1,0 +1,1 @@
+"""Data with several kinds of node: typed graphs, and databases with their tasks."""

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from graphnn.data import GraphData, Molecules
+from graphnn.data import Database, GraphData, Links, Molecules, TableTask, TypedData
 from graphnn.data.coercion import as_data
-from graphnn.graph import Graph, as_graph
+from graphnn.graph import Graph, TypedGraph, as_graph
 from graphnn.inspection.explanation import graphs_of
 from graphnn.nn import SparseLinear
 from graphnn.runtime.extras import require_extra
@@ -31,6 +31,7 @@ def draw(
     | a bool tensor | the receptive field that it marks | |
     | a float matrix [queries, keys] | attention weights | `labels` |
     | an `Attribution` | its molecule or graph: red raises the output, and blue lowers it | |
+    | a `Database`, typed graph or `HeteroData` | its kinds of node and of edge | |
     | a `Report` | training curves | |
 
     Of a large graph only a part is drawn, and the title says so.
@@ -72,8 +73,19 @@ def draw(
 
 
 def _nodes_and_edges(ax: "Axes", thing: Any, inputs: Any, options: Any) -> tuple[str, str]:
-    from graphnn.viz import attributions, graphs, molecules
+    from graphnn.viz import attributions, graphs, molecules, schemas
 
+    if hasattr(thing, "edge_types") and hasattr(thing, "metadata"):
+        thing = TypedData.from_pyg(thing)
+    marked = {"marked": thing.kind} if isinstance(thing, TableTask | TypedData) else {}
+    if isinstance(thing, Database | TableTask):
+        database = thing.database if isinstance(thing, TableTask) else thing
+        return schemas.of_database(ax, database, **marked, **options), ""
+    if isinstance(thing, TypedGraph | TypedData):
+        typed = thing.graph if isinstance(thing, TypedData) else thing
+        return schemas.of_typed_graph(ax, typed, **marked, **options), ""
+    if isinstance(thing, Links):
+        thing = thing.nodes
     if isinstance(thing, Attribution):
         return attributions.picture(ax, thing, **options)
     if isinstance(thing, Molecules) and len(thing) == 1:

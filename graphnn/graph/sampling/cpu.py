@@ -223,19 +223,15 @@ def _race(
 
 @helper
 def _slot(
-    node: int, owner: int, nodes: Pointer, groups: Pointer, numbers: Pointer, mask: int
+    node: int, owner: int, nodes: Pointer, groups: Pointer, tables: Pointer, numbers: Pointer
 ) -> int:
     """Where `numbers` holds `node`; with `groups`, its copy in the group of the node at `owner`."""
     if groups is None:
         return node
-    group = groups[owner]
-    key = uint64(node << 32 | group) * uint64(_STRIDE)
-    slot = numba.int64(key >> uint64(32)) & mask
-    while numbers[slot]:
-        found = numbers[slot] - 1
-        if (nodes[found] == node) & (groups[found] == group):
-            break
-        slot = (slot + 1) & mask
+    start, end = tables[groups[owner]], tables[groups[owner] + 1]
+    slot = start + (numba.int64(uint64(node) * uint64(_STRIDE) >> uint64(34)) * (end - start) >> 30)
+    while numbers[slot] and nodes[numbers[slot] - 1] != node:
+        slot = slot + 1 if slot + 1 < end else start
     return slot
 
 
@@ -245,7 +241,7 @@ def number_sources() -> Body:
 
     The first `count` nodes are the targets, which may repeat. `numbers` has a zero for each node
     of the graph, before and after. With `groups`, which grow too, each group has its own copy of
-    a node, and `numbers` is an empty hash table of `mask` + 1 slots.
+    a node, and an empty hash table in `numbers`, from its own of `tables` to the next.
     """
 
     def body(
@@ -257,17 +253,17 @@ def number_sources() -> Body:
         groups: Pointer,
         count: int,
         numbers: Pointer,
-        mask: int,
+        tables: Pointer,
         total: Pointer,
     ) -> None:
         num_targets, has_repeats = count, False
         for at in range(count):
-            slot = _slot(nodes[at], at, nodes, groups, numbers, mask)
+            slot = _slot(nodes[at], at, nodes, groups, tables, numbers)
             has_repeats |= numbers[slot] != 0
             numbers[slot] = at + 1
         for edge in range(num_edges):  # with no branch, since half would be guessed wrong
             source, target = numba.int64(sources[edge]), numba.int64(targets[edge])
-            slot = _slot(source, target, nodes, groups, numbers, mask)
+            slot = _slot(source, target, nodes, groups, tables, numbers)
             number = numbers[slot]
             is_new = numba.int64(number == 0)
             nodes[count] = source

@@ -19,6 +19,8 @@ from graphnn.graph.sampling.rows import NO_GAPS, Gaps, Rows, as_times
 from graphnn.runtime.interrupts import import_whole
 from graphnn.runtime.modes import outside_modes
 
+_SLOTS_PER_NODE = 3
+
 
 def derived_seed(*numbers: int) -> int:
     """A seed of 63 bits that is unrelated to that of any other numbers."""
@@ -103,7 +105,7 @@ class Sampler:
             gaps, lost = self._hide(hidden, reached)
             for hop, fanout in enumerate(self.fanouts):
                 edges, offsets, places = self._draw(reached, fanout, derived_seed(seed, hop), gaps)
-                reached = self._number(reached, edges)
+                reached = self._number(reached, edges, offsets)
                 ids, moments = torch.from_numpy(reached.nodes), reached.times()
                 blocks.append(Block.of(self.rows, ids, moments, edges, offsets, places, lost))
         return blocks[::-1]
@@ -158,9 +160,9 @@ class Sampler:
         )
         return tuple(map(torch.from_numpy, (edges, offsets[found.firsts], places)))
 
-    def _number(self, targets: _Reached, edges: Tensor) -> _Reached:
+    def _number(self, targets: _Reached, edges: Tensor, offsets: Tensor) -> _Reached:
         kernels = import_whole("graphnn.graph.sampling.cpu")
-        count, num_edges, groups = len(targets.nodes), edges.shape[1], None
+        count, num_edges, groups, tables = len(targets.nodes), edges.shape[1], None, None
         if targets.groups is None:
             room = count + min(num_edges, self.num_nodes) + 1
             try:
@@ -169,7 +171,12 @@ class Sampler:
                 numbers = torch.zeros(self.num_nodes, dtype=torch.int32, device="cpu")
         else:
             room = as_count(count + num_edges + 1, "nodes")
-            numbers = torch.from_numpy(numpy.zeros(2 << room.bit_length(), numpy.int32))
+            # A table for each group stays in the cache while that group's edges are numbered.
+            sizes = numpy.bincount(targets.groups, numpy.diff(offsets.numpy()) + 1)
+            tables = torch.from_numpy(
+                numpy.append(0, _SLOTS_PER_NODE * sizes.cumsum()).astype(numpy.int64)
+            )
+            numbers = torch.from_numpy(numpy.zeros(int(tables[-1]), numpy.int32))
             groups = numpy.empty(room, numpy.int32)
             groups[:count] = targets.groups
         nodes, total = numpy.empty(room, numpy.int64), numpy.empty(1, numpy.int64)
@@ -183,7 +190,7 @@ class Sampler:
             None if groups is None else torch.from_numpy(groups),
             count,
             numbers,
-            len(numbers) - 1,
+            tables,
             torch.from_numpy(total),
         )
         if groups is None:

@@ -3,6 +3,7 @@
 from graphnn.models.committees import Choice, Ensemble
 from graphnn.models.deep_gcn import APPNP, GCNII
 from graphnn.models.defaults import for_data
+from graphnn.models.descriptor_forest import DescriptorForest
 from graphnn.models.descriptor_network import DescriptorNetwork
 from graphnn.models.dmpnn import DMPNN
 from graphnn.models.encoder_decoder import EncoderDecoder
@@ -43,6 +44,7 @@ __all__ = [
     "Choice",
     "DecisionForest",
     "DeepNodeNetwork",
+    "DescriptorForest",
     "DescriptorNetwork",
     "EncoderDecoder",
     "Ensemble",

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import Module, ModuleList
 
 from graphnn.models.base import Model
-from graphnn.models.descriptor_network import DescriptorNetwork
+from graphnn.models.descriptor_network import OnDescriptors
 
 
 class Committee(Model):
@@ -31,7 +31,7 @@ class Choice(Committee):
     """The member that did best on the validation data; until then, the first.
 
     With `blends`, it is the weighted mean of the members' outputs that did best. Called directly,
-    it leaves out a `DescriptorNetwork`, which only `graphnn.predict` can feed.
+    it leaves out the members on descriptors, which only `graphnn.predict` can feed.
     """
 
     blends = False
@@ -56,7 +56,7 @@ class Choice(Committee):
 
     def on_graph(self) -> list[tuple[Module, float]]:
         """Those that take the graph, with shares that add up to 1 again."""
-        found = [pair for pair in self.in_use() if not isinstance(pair[0], DescriptorNetwork)]
+        found = [pair for pair in self.in_use() if not isinstance(pair[0], OnDescriptors)]
         total = sum(share for _, share in found)
         return [(member, share / total) for member, share in found] or [(self.best, 1.0)]
 
@@ -67,7 +67,7 @@ class Choice(Committee):
         """Give each member its share."""
         if len(shares) != len(self.members) or min(shares) < 0 or abs(sum(shares) - 1) > 1e-2:
             raise ValueError(f"{len(self.members)} members need as many shares that add up to 1")
-        takes_graph = [not isinstance(member, DescriptorNetwork) for member in self.members]
+        takes_graph = [not isinstance(member, OnDescriptors) for member in self.members]
         self._chosen = max(range(len(shares)), key=lambda at: (takes_graph[at], shares[at]))
         self._shares = tuple(shares)
 

@@ -17,6 +17,7 @@ from graphnn.data.molecules import Molecules
 from graphnn.data.task import Task, is_known, labels
 from graphnn.graph.pairing import is_symmetric
 from graphnn.models.committees import Choice, Ensemble
+from graphnn.models.descriptor_forest import DescriptorForest
 from graphnn.models.descriptor_network import DescriptorNetwork
 from graphnn.models.graph_network import GraphNetwork
 from graphnn.models.link_network import LinkNetwork
@@ -45,7 +46,8 @@ def for_data(data: Any, *, ensemble: int = 1, seed: int = 0) -> Module:
     """An untrained model that fits the features and targets of `data`.
 
     It is a `Choice` of networks, which `fit` blends as the validation data says. Molecules get a
-    `GraphNetwork` and, up to 20,000, a `DescriptorNetwork`; other graphs the first alone. Nodes get
+    `GraphNetwork` and, up to 20,000, a `DescriptorNetwork` and for classes a
+    `DescriptorForest`; other graphs the first alone. Nodes get
     `NodeNetwork`s from a plain MLP to a deep one, and `IdNetwork`s that stay empty unless the
     neighbours' labels say more than the features do. Typed graphs and databases get
     `TypedNetwork`s, and links a `LinkNetwork`.
@@ -86,7 +88,9 @@ def _for_graphs(data: GraphSet, task: Task) -> Callable[[], Module]:
             return model
         beside = DescriptorNetwork(described.shape[1], out_channels=task.num_outputs)
         beside.scaling.adapt(described)
-        return Choice([model, beside], blends=True)
+        # Trees are the better judges of a yes or no, and add nothing to a measurement.
+        forests = [DescriptorForest(task.num_outputs)] if all(task.is_binary) else []
+        return Choice([model, beside, *forests], blends=True)
 
     return build
 

@@ -9,7 +9,11 @@ from graphnn.nn import Dropout
 from graphnn.nn.graph.projection import projection
 
 
-class DescriptorNetwork(Model):
+class OnDescriptors(Model):
+    """`fit` and `predict` give it each molecule's descriptors and further columns."""
+
+
+class DescriptorNetwork(OnDescriptors):
     """An MLP, which `fit` and `predict` give each molecule's descriptors and further columns.
 
     Shapes: x [molecules, in_channels] -> [molecules, out_channels].

@@ -20,7 +20,7 @@ from graphnn.data.schema.sheet import ColumnName, find_column
 from graphnn.data.task import Task, task_of
 from graphnn.graph import Graph
 from graphnn.graph.pairing import both_ways
-from graphnn.models.descriptor_network import DescriptorNetwork
+from graphnn.models.descriptor_network import OnDescriptors
 from graphnn.models.scaling import Scaling
 from graphnn.nn.graph.base import dense
 from graphnn.ops.nodes.sparse_features import SparseFeatures
@@ -105,7 +105,7 @@ def attribute(
 def _on_graph(model: Module) -> Shares:
     """Descriptors belong to no atom, so their share of a prediction goes unexplained."""
     used = in_use(model)
-    networks = {each: w for each, w in used.items() if not isinstance(each, DescriptorNetwork)}
+    networks = {each: w for each, w in used.items() if not isinstance(each, OnDescriptors)}
     total = sum(networks.values())
     cause = f"{1 - total:.0%} of this model's prediction comes from descriptors, not from the graph"
     if not networks:

@@ -12,6 +12,7 @@ from graphnn.data.conforming import conformed
 from graphnn.data.task import Data, Task, task_of
 from graphnn.models.base import Model
 from graphnn.models.committees import Committee
+from graphnn.models.descriptor_forest import DescriptorForest
 from graphnn.models.node_network import IdNetwork
 from graphnn.nn.graph.projection import Projection
 from graphnn.runtime.signatures import signature
@@ -49,6 +50,8 @@ def _with_new_head(model: Module, task: Task, data: Data, outputs: int) -> Modul
     if isinstance(model, Committee):
         members = [_with_new_head(member, task, data, outputs) for member in model.members]
         return type(model)(members, **model.arguments[1]).to(next(model.parameters()))
+    if isinstance(model, DescriptorForest):  # it is grown anew
+        return DescriptorForest(outputs, len(model.values), model.num_leaves)
     head = model.head if isinstance(model, IdNetwork) else head_of(model, task, data)
     name = next((name for name, part in model.named_modules() if part is head), None)
     if name is not None and isinstance(model, Model):

@@ -21,13 +21,15 @@ from graphnn.data.splits import Split
 from graphnn.data.task import Data, Task
 from graphnn.graph.sampling.sampler import derived_seed
 from graphnn.models.committees import Choice, Committee
-from graphnn.models.descriptor_network import DescriptorNetwork
+from graphnn.models.descriptor_forest import DescriptorForest
+from graphnn.models.descriptor_network import OnDescriptors
 from graphnn.models.node_network import IdNetwork, NodeNetwork
 from graphnn.runtime.evaluation import keeping_modes
 from graphnn.training import structure, workers
 from graphnn.training.blending import best_shares
 from graphnn.training.checkpoints import Checkpoint, Run, behaviour
 from graphnn.training.feeds import Feed, SmallGraphs
+from graphnn.training.growing import grow
 from graphnn.training.judging import Judge
 from graphnn.training.loop import Training
 from graphnn.training.objective import Objective
@@ -71,7 +73,7 @@ class Job:
         pools, task = set(), self.task
         for member in self._members():
             feed = self._feed(member)
-            if isinstance(member, DescriptorNetwork):
+            if isinstance(member, OnDescriptors):
                 continue
             if isinstance(self.data, Questions):  # their callers check the shapes
                 with keeping_modes(member), torch.no_grad():
@@ -214,12 +216,15 @@ class Job:
                     f"fit: training on sampled neighbourhoods, with fanouts {self.sampled_with}",
                     file=sys.stderr,
                 )
-        if not history.is_finished:
+        seed = derived_seed(self.seed, position)
+        if isinstance(model, DescriptorForest) and not history.is_finished:
+            grow(feed, self.objective, self.metric, self.parts, history, seed)
+            self.checkpoint.write({}, is_forced=True)
+        elif not history.is_finished:
             waiting = max(len(self._members()) - position, 1)
             seconds = workers.from_first(max(self._deadline - time.perf_counter(), 1e-3) / waiting)
             recipe = recipe_for(feed, len(self.parts[0]), **self.given)
             recipe = replace(recipe, hopeless=_HOPELESS * rival, rival=rival, seconds=seconds)
-            seed = derived_seed(self.seed, position)
             Training(feed, self.objective, self.metric, self.parts, recipe, history, seed).run(
                 self.checkpoint, self.progress
             )

@@ -14,7 +14,7 @@ from graphnn.data.molecules import Molecules
 from graphnn.data.questions import Questions
 from graphnn.data.task import Data, Task
 from graphnn.data.typed.table_task import TableTask
-from graphnn.models.descriptor_network import DescriptorNetwork
+from graphnn.models.descriptor_network import DescriptorNetwork, OnDescriptors
 from graphnn.models.link_network import LinkNetwork
 from graphnn.models.node_network import NodeNetwork
 from graphnn.models.typed_network import TypedNetwork
@@ -52,7 +52,7 @@ def feed_for(
     prefers_samples: bool = False,
 ) -> Feed:  # fmt: skip
     """With `fanouts`, a graph is sampled; with `()` never; by default if it is too large."""
-    if isinstance(model, DescriptorNetwork):
+    if isinstance(model, OnDescriptors):
         if not isinstance(data, Molecules):
             raise ValueError("this model needs descriptors, and so takes SMILES and not graphs")
         data = data.described()

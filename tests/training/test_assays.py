@@ -4,7 +4,7 @@ import numpy
 import pandas
 import pytest
 import torch
-from helpers import labelled_graph
+from helpers import labelled_graph, labelled_molecules
 from matplotlib import pyplot
 from torch.testing import assert_close
 
@@ -220,3 +220,27 @@ def test_a_series_of_times_goes_by_its_index():
     table = assay().sample(frac=1, random_state=0)
     _, report = fitted(read_molecules(table, targets="y"), time=table.date.sort_index())
     assert table.date.iloc[report.split[2].numpy()].min() >= "2020-01-28"
+
+
+def test_a_forest_gives_scikit_learns_answers(tmp_path):
+    from sklearn.ensemble import RandomForestRegressor
+
+    x, y = torch.randn(300, 9), (torch.rand(300, 1) < 0.3).double()
+    forest = gnn.models.DescriptorForest(1, 7, 32)
+    forest.grow(x[:200], y[:200], torch.tensor([0]), seed=5)
+    theirs = RandomForestRegressor(7, max_features="sqrt", max_leaf_nodes=32, random_state=5)
+    expected = theirs.fit(x[:200].numpy(), y[:200, 0].numpy()).predict(x[200:].numpy())
+    gnn.save(forest, tmp_path / "m.safetensors")
+    found = gnn.load(tmp_path / "m.safetensors")(x[200:])
+    torch.testing.assert_close(found[:, 0], torch.tensor(expected).float())
+
+
+@pytest.mark.parametrize("classes", [True, False])
+def test_a_yes_or_no_also_gets_a_forest(classes):
+    smiles = labelled_molecules().smiles
+    mols = gnn.data.Molecules(smiles, [int("N" in each) for each in smiles], classes=classes)
+    model = gnn.models.for_data(mols)
+    report = gnn.fit(model, mols, epochs=1, progress=False)
+    assert report.chosen["a forest on descriptors"] > 0.5 and report.test["roc_auc"] == 1
+    sizes = gnn.data.Molecules(smiles, [float(len(each)) for each in smiles])
+    assert gnn.fine_tune(model, sizes, epochs=1, progress=False)[1].test["r2"] > 0.9

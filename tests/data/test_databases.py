@@ -114,10 +114,27 @@ def test_what_is_ambiguous_is_asked():
         read_tables(tables).task("customers", time="date", **labels)
     database = read_tables(tables, times={"Orders": "Placed"})
     assert len(database.task("customers", time="date", **labels)) == 1080
-    with pytest.raises(ValueError, match="'date' holds dates; name it with time="):
+    with pytest.raises(ValueError, match="'date' holds times; name it with time="):
         database.task("customers", **labels)
     with pytest.raises(ValueError, match="the graph would give it away"):
         database.task("orders", "customer_id")
     labels["labels"].loc[3, "customer_id"] = 1
     with pytest.raises(ValueError, match="row 3: '1' in 'customer_id' is no key of 'customers'"):
         database.task("customers", time="date", **labels)
+
+
+def test_times_as_numbers_are_not_overlooked():
+    tables = shop()
+    tables["reviews"] = pandas.DataFrame({"customer_id": [100, 100], "date": [45300, 45400]})
+    labels = {"labels": ordered_within(tables, 1, 30), "target": "active", "time": "date"}
+    with pytest.raises(ValueError, match="the time of 'reviews' may be"):
+        read_tables(tables).task("customers", **labels)
+    assert read_tables({n: tables[n] for n in ("customers", "reviews")}).structure.times
+
+
+def test_a_row_of_totals_and_other_accents(tmp_path):
+    (tmp_path / "towns.csv").write_text("town,size\nB\u00e9ziers,3\nNice,4\n", "utf-8")
+    (tmp_path / "shops.csv").write_text("id,town\n1,Nice\n2,Be\u0301ziers\nTotal,\n", "utf-8")
+    with pytest.warns(UserWarning, match="line 4: the row 'Total' is left out"):
+        edges = read_tables(tmp_path).graph.edge_index_dict
+    assert edges["shops", "town", "towns"].tolist() == [[0, 1], [1, 0]]

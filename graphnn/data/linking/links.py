@@ -17,7 +17,7 @@ from graphnn.data.links import PairSet, pair_keys
 from graphnn.data.questions import Layout, Questions
 from graphnn.data.rereading import with_features_of
 from graphnn.data.row_keys import id_keys, mixed
-from graphnn.data.schema.description import Schema
+from graphnn.data.schema.description import EdgeSchema, Schema
 from graphnn.data.schema.spelling import quoted
 from graphnn.data.schema.targets import Labels
 from graphnn.data.splits import Fractions, Split
@@ -72,6 +72,8 @@ class Links(Questions):
         counts = [len(self.sources.ids), len(self.targets.ids)]
         among = "{:,} sources and {:,} targets" if self.way == "bipartite" else "{:,} nodes"
         facts = [f"{len(self):,} {self.way} links among {among.format(*counts)}"]
+        if ends := (self.schema.edges or EdgeSchema()).ends:
+            facts.append("from {} to {}".format(*map(quoted, ends)))
         facts += [f"time {quoted(name)}" for name, role in self.roles.items() if role == "time"]
         schema = replace(self.schema, edges=None)
         return "\n".join([f"Links({', '.join(facts)})", *repr(schema).splitlines()])

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy
 import torch
 
+from graphnn.data.readers.edge_lists import without_totals
 from graphnn.data.readers.files import naming, suffix_of
 from graphnn.data.readers.formats import FrameTable, given_dialect, open_table, path_of
-from graphnn.data.readers.tables import Table
+from graphnn.data.readers.tables import Table, is_number
 from graphnn.data.schema.sheet import find_column
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.spelling import listed, name_key
@@ -154,6 +155,8 @@ def _records(table: Table, id_columns: list[str]) -> Records:
     if not table.names:
         raise ValueError(f"{table.origin} has no columns")
     frame = table.read(text=(), whole=() if isinstance(table, FrameTable) else ids)
+    if ids and all(map(is_number, table.first_cells(ids[0])[1:-1])):
+        frame = without_totals(frame, table, lambda word: False, ids[0])
     return Records(frame, table.sheet(frame))
 
 

@@ -79,20 +79,26 @@ def read_edge_list(
     header: bool | None,
     bipartite: bool | None,
     usual: EdgeSchema,
+    named: Sequence[Any] = (),
     **options: Any,
 ) -> Edges:
     """Columns that the caller does not name are those of the `usual` schema, if they are there.
 
-    With `weight=False`, no column is a weight.
+    With `weight=False`, no column is a weight. Further columns that are `named` mark the header.
     """
     is_named = ends is not None and all(isinstance(end, str) for end in ends)
     wanted = {name_key(str(end)) for end in (ends if is_named else usual.ends)}  # type: ignore[union-attr]
+
+    others = (
+        {name_key(name) for name in named if isinstance(name, str)} if header is None else set()
+    )
 
     def has_wanted(cells: Sequence[str]) -> bool:
         return bool(wanted) and wanted <= set(map(name_key, cells))
 
     def is_header(cells: Sequence[str]) -> Any:
-        return has_wanted(cells) or (not is_named and named_ends(cells))
+        has_named = bool(others) and others <= set(map(name_key, cells))
+        return has_wanted(cells) or (not is_named and (has_named or named_ends(cells)))
 
     table = open_table(source, is_header, True if is_named else header, **options)
     if not table.is_sure and looks_like_header(table):

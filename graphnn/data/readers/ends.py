@@ -23,6 +23,7 @@ _ATTRIBUTES = {
     *("weight", "weights", "date", "time", "timestamp", "year", "step", "type", "amount"),
     *("rating", "score", "relation", "predicate", "port", "balance", "valid"),
 }
+_KINDS = {"user", "item", "customer", "product", "author", "paper", "song", "artist", "movie"}
 _DIRECTIONS = {"start", "end", *(word for pair in _PAIRS + _WEAK_PAIRS for word in pair)}
 _ROLES = {
     *("friend", "follower", "followee", "followed", "following", "neighbor", "neighbour", "other"),
@@ -54,7 +55,7 @@ def looks_like_header(table: Table) -> bool:
     """Whether a first row of text, which no other row repeats, has words that name columns."""
     first, later = table.sample[0], {cell for row in table.sample[1:] for cell in row}
     words = {word for cell in first if not any(map(str.isdigit, cell)) for word in name_parts(cell)}
-    has_names = words & (_ROLES | _ATTRIBUTES | {"id"}) - {"u", "v"} or {"a", "b"} < words
+    has_names = words & (_ROLES | _ATTRIBUTES | _KINDS | {"id"}) - {"u", "v"} or {"a", "b"} < words
     return bool(has_names) and later.isdisjoint(first)
 
 

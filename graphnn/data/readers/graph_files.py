@@ -109,9 +109,10 @@ def with_its_edges(
     node_header: bool | None = None,
     bipartite: bool | None = None,
     like: Any = None,
+    of_edges: Sequence[Any] = (),
     **options: Any,
 ) -> tuple[GraphData, Edges]:
-    """`read_graph`, with the edges as the file lists them."""
+    """`read_graph`, with the edges as the file lists them, whose columns `of_edges` are needed."""
     task = None if like is None else task_of(like)
     usual = (task and task.schema) or Schema()
     usual_edges, file, targets = usual.edges or EdgeSchema(), path_of(path), as_list(target)
@@ -125,7 +126,9 @@ def with_its_edges(
     elif file and suffix_of(file) == ".mtx":
         edges = read_matrix(file)
     else:
-        edges = read_edge_list(path, ends, weight, header, bipartite, usual_edges, **options)
+        edges = read_edge_list(
+            path, ends, weight, header, bipartite, usual_edges, of_edges, **options
+        )
     if nodes is not None:
         usual_id = next((column.name for column in usual.of_role("id")), None)
         named = [*targets, *as_list(features), split]
@@ -133,7 +136,9 @@ def with_its_edges(
     if sheet is None and (targets or features or types or split is not None):
         raise ValueError("target=, features= and split= name columns of a table; pass nodes=")
     if edges.starts_with_header(ids):
-        edges = read_edge_list(path, ends, weight, True, bipartite, usual_edges, **options)
+        edges = read_edge_list(
+            path, ends, weight, True, bipartite, usual_edges, of_edges, **options
+        )
     ids, edge_index = (edges.ids, edges.index) if sheet is None else _join(edges, ids, sheet.origin)
     data = GraphData(
         Graph(edge_index, len(ids)), edge_weight=edges.weights, node_ids=typed_ids(ids)

@@ -10,19 +10,14 @@ from graphnn.data.coercion import as_data
 from graphnn.data.graph_data import GraphData
 from graphnn.data.known_nodes import plain_ids
 from graphnn.data.linking.links import Links, Side
-from graphnn.data.readers.edge_lists import UNIX_TIMES
 from graphnn.data.readers.graph_files import typed_ids, with_its_edges
-from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.description import EdgeSchema
-from graphnn.data.schema.kinds import kind_of
 from graphnn.data.schema.sheet import ColumnName, Sheet, as_list
-from graphnn.data.schema.spelling import listed, name_parts
+from graphnn.data.schema.spelling import listed
 from graphnn.data.task import task_of
-from graphnn.data.typed.records import Records, times_in
+from graphnn.data.typed.records import Records, holds_times, times_in
 from graphnn.graph import Graph
 from graphnn.graph.pairing import is_symmetric
-
-_TIME_WORDS = {"time", "timestamp", "ts", "when", "date", "created", "column"}
 
 
 def read_links(
@@ -64,8 +59,9 @@ def read_links(
             raise TypeError("a graph takes no options for files")
         data, columns, says_undirected = _of_graph(path), None, False
     else:
+        named = [*as_list(target), time, split]
         data, edges = with_its_edges(
-            path, nodes, weight=False, bipartite=bipartite, like=like, **options
+            path, nodes, weight=False, bipartite=bipartite, like=like, of_edges=named, **options
         )
         says_undirected = edges.is_undirected is True
         columns = (
@@ -128,21 +124,13 @@ def _from_columns(
 
 def _time_column(sheet: Sheet) -> int | None:
     """Without it, a link would be predicted from its own future."""
-    found = [at for at, c in enumerate(sheet.cells) if at not in sheet.described and _are_times(c)]
+    found = [at for at, c in enumerate(sheet.cells) if at not in sheet.described and holds_times(c)]
     if len(found) > 1:
         raise ValueError(
             f"{sheet.origin}: the time may be any of {listed([sheet.names[at] for at in found])}; "
             "name it with time=, or pass time=False"
         )
     return found[0] if found else None
-
-
-def _are_times(cells: Cells) -> bool:
-    kind, words = kind_of(cells), set(name_parts(cells.name))
-    if kind != "number" or not cells.is_parsed or not words & _TIME_WORDS:
-        return kind == "date"
-    are_unix = (cells.values.between(*numpy.multiply(UNIX_TIMES, unit)).all() for unit in (1, 1000))
-    return words <= _TIME_WORDS - {"column"} or any(are_unix)
 
 
 def _sides(data: GraphData, undirected: bool, bipartite: bool | None) -> tuple[str, Side, Side]:

@@ -2,19 +2,23 @@
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 import numpy
 from numpy import ndarray
 
-from graphnn.data.readers.edge_lists import plain_integers
+from graphnn.data.readers.edge_lists import UNIX_TIMES, plain_integers
+from graphnn.data.schema import spelling
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.kinds import kind_of
 from graphnn.data.schema.sheet import ColumnName, Sheet
+from graphnn.data.schema.spelling import name_parts
 
 if TYPE_CHECKING:
     import pandas
 
 EXACT = 2**53  # floats hold every whole number below it
+TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "when", "created", "creation"}
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,16 @@ class Ids:
 
     def places_among(self, names: "pandas.Index") -> ndarray:
         """For each of the different ids, its position among `names`, or -1."""
-        if names.dtype == self.names.dtype:
-            return names.get_indexer(self.names)
-        return names.astype(str).get_indexer(self.names.astype(str))
+        own = self.names
+        if names.dtype != own.dtype:
+            names, own = names.astype(str).astype(object), own.astype(str).astype(object)
+        places = names.get_indexer(own)
+        is_lost = places < 0
+        if own.dtype == object and not "".join(map(str, own[is_lost])).isascii():
+            # Systems differ in how they compose accents.
+            known = {normalize("NFC", str(name)): at for at, name in enumerate(names)}
+            places[is_lost] = [known.get(normalize("NFC", name), -1) for name in own[is_lost]]
+        return places
 
     def rows_in(self, keys: "Ids") -> ndarray:
         """[rows]: the row that has each id as its key, or -1."""
@@ -86,6 +97,17 @@ class Records:
         """A new sheet of some rows, in which no column has a role yet."""
         dialect = self.sheet.cells[0].dialect
         return Sheet(self.frame.iloc[rows], self.sheet.names, self.sheet.origin, dialect)
+
+
+def holds_times(cells: Cells) -> bool:
+    """Dates; or numbers under a name like `date`; or Unix times, under a name that fits or none."""
+    kind, words = kind_of(cells), set(name_parts(cells.name))
+    if kind != "number" or not words & {*TIME_WORDS, "column", "at"}:
+        return kind == "date"
+    found = [spelling.number(str(cell)) for cell in cells.sample]
+    values = numpy.array([each.with_point for each in found if each])
+    are_unix = ((values / unit).clip(*UNIX_TIMES) == values / unit for unit in (1, 1000))
+    return words <= TIME_WORDS or "date" in words or any(map(numpy.all, are_unix))
 
 
 def times_in(cells: Cells) -> tuple[ndarray, bool]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from graphnn.data.schema.kinds import kind_of
 from graphnn.data.schema.sheet import find_column
 from graphnn.data.schema.spelling import listed, name_parts, quoted
-from graphnn.data.typed.records import Records
+from graphnn.data.typed.records import TIME_WORDS, Records, holds_times
 
 Tables = Mapping[str, Records]
 
@@ -16,7 +16,6 @@ _ID_WORDS = {"id", "key", "uuid", "guid", "fk", "pk"}
 _CODE_WORDS = _ID_WORDS | {"code", "no", "nr", "num", "number"}
 _OWN_ROLES = {"parent", "manager", "supervisor", "boss", "reports", "reply", "referrer"}
 _PLURAL = re.compile(r"(?<=\w\w)(ies|(?:(?<=ss)|(?<=[sc]h)|(?<=x)|(?<=tus))es|(?<![su])s)$")
-_PLAIN_TIMES = {"date", "time", "timestamp", "datetime", "ts", "created", "creation", "at", "on"}
 _NO_BEGINNINGS = {
     *("birth", "birthday", "birthdate", "dob", "born", "last", "updated", "update", "modified"),
     *("end", "ended", "closed", "due", "expiry", "expires", "expiration", "deleted", "churn"),
@@ -216,7 +215,12 @@ def _with_times(tables: Tables, found: Structure, given: dict[str, str | None]) 
     events = {link.table for link in found.links if link.table != link.target}
     dates = {name: columns for name, columns in dates.items() if name in events | dating}
     guessed = {name: columns[0] for name, columns in dates.items() if len(columns) == 1}
-    unclear = {name: columns for name, columns in dates.items() if len(columns) > 1}
+    kinds = {
+        name: kind_of(tables[name].cells(c)) for name, c in (guessed | _present(given)).items()
+    }
+    if "date" in kinds.values():  # numbers cannot be set against those
+        guessed = {name: column for name, column in guessed.items() if kinds[name] == "date"}
+    unclear = {name: columns for name, columns in dates.items() if columns and name not in guessed}
     return Structure(found.keys, found.links, guessed | _present(given), [*guessed], unclear)
 
 
@@ -225,8 +229,9 @@ def _beginnings(table: Records) -> list[str]:
     found = [
         name
         for name in table.names
-        if kind_of(cells := table.cells(name)) == "date"
+        if holds_times(cells := table.cells(name))
+        and (kind_of(cells) == "date" or name_parts(name) != ["time"])  # that may be a duration
         and _NO_BEGINNINGS.isdisjoint(name_parts(name))
         and (cells.distinct[0] < len(cells.distinct[1]) - 1).mean() >= _FILLED
     ]
-    return [name for name in found if set(name_parts(name)) <= _PLAIN_TIMES] or found
+    return [name for name in found if set(name_parts(name)) <= {*TIME_WORDS, "at", "on"}] or found

@@ -14,14 +14,13 @@ from graphnn.data.readers.formats import open_table, path_of
 from graphnn.data.row_keys import id_keys, mixed
 from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.description import Schema
-from graphnn.data.schema.kinds import kind_of
 from graphnn.data.schema.sheet import ColumnName, Sheet, as_list
 from graphnn.data.schema.source import Source
 from graphnn.data.schema.spelling import listed, name_key, quoted
 from graphnn.data.schema.targets import Labels
 from graphnn.data.typed.database import NEVER, Database
 from graphnn.data.typed.encoding import Encoded, description_of, spaced, squeezed, with_features
-from graphnn.data.typed.records import Records, times_in
+from graphnn.data.typed.records import Records, holds_times, times_in
 from graphnn.data.typed.structure import Structure
 from graphnn.graph import TypedGraph
 from graphnn.graph.sampling.sampler import Sampler
@@ -320,9 +319,9 @@ def _check_times_are_clear(database: Database) -> None:
 
 def _check_has_no_times(labels: Sheet) -> None:
     """Without its time, a label would be predicted from its own future."""
-    for cells in labels.cells:
-        if kind_of(cells) == "date":
+    for at, cells in enumerate(labels.cells):
+        if at not in labels.described and holds_times(cells):
             raise ValueError(
-                f"{labels.origin}: {quoted(cells.name)} holds dates; name it with time=, or leave "
+                f"{labels.origin}: {quoted(cells.name)} holds times; name it with time=, or leave "
                 "it out if the labels have no times"
             )

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas
 import pytest
 from helpers import run_python
+from shop import ordered_within, shop
 
 from graphnn.cli.main import main
 
@@ -87,3 +88,36 @@ def test_an_error_is_one_line_and_changes_no_file(arguments, cause, capsys):
 
 def test_help():
     assert "--class-weight" in run_python("-m", "graphnn", "fit", "--help")
+
+
+def test_links_from_file_to_file():
+    rows = [
+        f"u{user};=song{3 * (user * n % 7) + user % 3}\n" for user in range(60) for n in (1, 2, 3)
+    ]
+    Path("plays.csv").write_text("user;song\n" + "".join(rows))
+    run("fit plays.csv --links --out m.safetensors --epochs 2")
+    run("recommend m.safetensors plays.csv -k 2 --sources u1 u2 --out best.csv")
+    best = pandas.read_csv("best.csv")
+    assert best.source.tolist() == ["u1", "u1", "u2", "u2"]
+    assert best.target.str.startswith("'=song").all()
+    Path("pairs.csv").write_text(f"song,user\n{best.target[0][1:]},u1\n")
+    run("predict m.safetensors plays.csv --pairs pairs.csv --out scored.csv")
+    assert pandas.read_csv("scored.csv").score[0] == pytest.approx(best.score[0], abs=1e-5)
+    with pytest.raises(SystemExit):
+        run("recommend m.safetensors plays.csv --out plays.csv --force")
+
+
+def test_a_database_from_file_to_file(capsys):
+    Path("shop").mkdir()
+    for name, table in (tables := shop(40, 200)).items():
+        table.to_csv(f"shop/{name}.csv", index=False)
+    ordered_within(tables, -30, 0).to_csv("labels.csv", index=False)
+    task = "--table customers --labels labels.csv --target active --time date"
+    run(f"fit shop --times orders.date {task} --epochs 1 --out m.safetensors")
+    assert "refers to: customers by 'customer_id'" in capsys.readouterr().out
+    run("predict m.safetensors shop --out now.csv")
+    run("predict m.safetensors shop --labels labels.csv --out then.csv")
+    assert [len(pandas.read_csv(name)) for name in ("now.csv", "then.csv")] == [40, 360]
+    with pytest.raises(SystemExit):
+        run("predict m.safetensors shop --out shop/orders.csv --force")
+    assert len(pandas.read_csv("shop/orders.csv")) == 200

@@ -144,6 +144,7 @@ def _add_shared(command: argparse.ArgumentParser) -> None:
     add("--separator", metavar="TEXT", help="between cells, if the file leaves that unclear")
     add("--decimal", choices=[".", ","], metavar="MARK", help="likewise: . or ,")
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="likewise, for dates")
+    add("--header", action=argparse.BooleanOptionalAction, help="likewise, for an edge list")
     add("--encoding", metavar="NAME", help="likewise")
     add("--missing", nargs="*", metavar="CELL", help="further cells that mean 'no value'")
     add("--force", action="store_true", help="replace earlier outputs; an input is never replaced")

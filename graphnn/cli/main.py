@@ -22,11 +22,18 @@ _TRAINING = ("loss", "metric", "class_weight", "epochs", "time_limit", "seed", *
 _SPLITTING = ("split", "time", "groups")
 _OF_A_MODEL = {
     "graph": ["smiles"],
-    "node": ["nodes"],
-    "link": ["nodes", "pairs"],
+    "node": ["nodes", "header"],
+    "link": ["nodes", "header", "pairs"],
     "row": ["labels"],
 }
-_OPTION = re.compile(rf"\b({'|'.join([*_READING, *_SPLITTING, 'features', 'interval', 'ends'])})=")
+_SPELLINGS = {
+    r"\b(classes|bipartite|header|dayfirst)=True(.*?),? or False": r"--\1\2, or --no-\1",
+    r"\b(classes|bipartite|header)=True": r"--\1",
+    r"\b(classes|bipartite|header)=False": r"--no-\1",
+    r"\btimes=\{'(.*?)'.*?\}( to read_tables)?": r"--times \1.COLUMN",
+    r"\blinks=\{'(.*?)'.*?\}": r"--refers \1=TABLE",
+    rf"\b({'|'.join([*_READING, *_SPLITTING])}|features|interval|ends|keys|times)=": r"--\1=",
+}
 _EXPECTED = (
     OSError,
     ValueError,
@@ -55,11 +62,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _tell(kind: str, message: Any) -> None:
     """On one line, with the library's options spelled as the command's."""
-    text = _OPTION.sub(r"--\1=", " ".join(str(message).split()))
-    text = text.replace("classes=True", "--classes").replace("classes=False", "--no-classes")
-    text = text.replace("bipartite=True", "--bipartite")
-    text = re.sub(r"times=\{'(.*?)'.*?\}( to read_tables)?", r"--times \1.COLUMN", text)
-    text = re.sub(r"links=\{'(.*?)'.*?\}", r"--refers \1=TABLE", text).replace("keys=", "--keys")
+    text = " ".join(str(message).split())
+    for pattern, spelling in _SPELLINGS.items():
+        text = re.sub(pattern, spelling, text)
     print(f"graphnn: {kind}: {text}", file=sys.stderr)
 
 
@@ -139,7 +144,7 @@ def _recommend(args: Namespace) -> None:
 
 
 def _options_for(model: Any, args: Namespace) -> dict[str, Any]:
-    own = given(args, "smiles", "nodes", "pairs", "labels")
+    own = given(args, "smiles", "nodes", "header", "pairs", "labels")
     for name in own.keys() - _OF_A_MODEL.get(model.fitted_task.level, ()):
         raise ValueError(f"--{name} does not go with this model")
     return own | given(args, *DIALECT, *_RUNNING)

@@ -9,7 +9,7 @@ from graphnn.data.readers.files import suffix_of
 DIALECT = ("separator", "decimal", "dayfirst", "encoding", "missing")
 _GRAPH_FILES = (".graphml", ".gml", ".mtx")
 _DATABASE_FILES = (".sqlite", ".sqlite3", ".db")
-_OF_GRAPHS = ("nodes", "undirected", "ends", "bipartite")
+_OF_GRAPHS = ("nodes", "undirected", "ends", "bipartite", "header")
 _OF_DATABASES = ("table", "labels", "times", "keys", "refers")
 _OWN_OPTIONS = {
     "molecules": ("smiles", "features"),

@@ -38,6 +38,7 @@ bench: .venv/.examples .venv/peers
 	$(BIN)/python -m benchmarks.survey
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.neighbours
+	$(BIN)/python -m benchmarks.typed --jobs layers sampling
 	$(BIN)/python -m benchmarks.data --jobs featurising batching edge_list
 
 .venv/pyvenv.cfg: .python-version

@@ -10,6 +10,7 @@ import torch
 from helpers import labelled_graph, random_edges, with_gradients
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from shop import ordered_within, shop
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
@@ -195,7 +196,16 @@ def fitted(kind, **options):
     data = (
         labelled_graphs() if kind == "graphs" else labelled_graph("alike", 1000 if IS_REAL else 60)
     )
-    if kind == "sampled nodes":
+    if kind in KINDS[3:]:
+        tables = shop(*(120, 900) if IS_REAL else (4, 20))
+        database, labels = gnn.data.read_tables(tables), ordered_within(tables, -30, 0)
+        data = database.task("customers", "active", labels=labels, time="date")
+        model = gnn.models.TypedNetwork(data.graph.metadata(), "customers", [-1] * 4, 16, 2, 1)
+        options |= {"fanouts": [3]}
+        if kind == "links":
+            data = gnn.data.read_links(tables["order_lines"], ends=["order_id", "article"])
+            model, options["fanouts"] = gnn.models.for_data(data), None
+    elif kind == "sampled nodes":
         model = gnn.models.GraphSAGE(4, 16, 2, 2)
         options |= {"fanouts": (5, 5), "batch_size": 100}
     else:
@@ -206,12 +216,12 @@ def fitted(kind, **options):
     return model, data, report
 
 
-KINDS = ["nodes", "sampled nodes", "graphs"]
+KINDS = ["nodes", "sampled nodes", "graphs", "tables", "links"]
 
 
 @needs_cuda
 @pytest.mark.parametrize("precision", [None, "bf16"])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS[:4])
 def test_fit_learns_and_repeats(kind, precision):
     model, _, report = fitted(kind, device=DEVICE, precision=precision)
     again, _, _ = fitted(kind, device=DEVICE, precision=precision)

@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import torch
 from helpers import labelled_graph
+from shop import ordered_within, shop
 
 import graphnn as gnn
 from graphnn.training import checkpoints
@@ -25,6 +26,12 @@ def run(folder=None, kill_at=0):
     """The gradients of the last step, the weights and the scores of each job."""
     torch.manual_seed(0)
     graphs, nodes, steps, results = small_graphs(), labelled_graph("alike"), count(1), {}
+    tables = shop(40, 200)
+    labels = {"labels": ordered_within(tables, -30, 0), "time": "date"}
+    task = gnn.data.read_tables(tables).task("customers", "active", **labels)
+    metadata = task.graph.metadata()
+    by_time = gnn.models.TypedNetwork(metadata, "customers", [-1] * 4, 8, 2, dropout=0.0)
+    links = gnn.data.read_links(tables["order_lines"], ends=["order_id", "article"])
     jobs = {
         "uneven": (gnn.models.GraphNetwork(3, 8, 2, 2), graphs, {"batch_size": 7}),
         "fewer rows than processes": (gnn.models.GIN(3, 8, 2, 2), graphs[:12], {"batch_size": 1}),
@@ -33,12 +40,14 @@ def run(folder=None, kill_at=0):
             nodes,
             {"batch_size": 267, "fanouts": [3, 2]},
         ),
+        "by time": (by_time, task, {"batch_size": 301}),
+        "links": (gnn.models.LinkNetwork(8), links, {"batch_size": 301}),
     }
     for at, (name, (model, data, options)) in enumerate(jobs.items()):
         gradients = []
 
         def watched(adam, lr, gradients=gradients, step=Adam.step):
-            gradients[:] = [weight.grad.clone() for weight in adam.weights.values()]
+            gradients[:] = [w.grad.clone() for w in adam.weights.values() if w.grad is not None]
             step(adam, lr)
             if next(steps) == kill_at and os.environ["RANK"] == "1":
                 os.kill(os.getpid(), signal.SIGKILL)

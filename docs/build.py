@@ -34,13 +34,9 @@ INTERNAL = {
     "relation_ids",
     "csr",
     "segments",
-    "incidence",
     "lookup",
     "loops",
     "key",
-    "is_traced",
-    "is_tiny",
-    "standalone",
     "of",
     "forward",
     "extra_repr",
@@ -53,7 +49,12 @@ INTERNAL = {
     "finer",
     "resampled",
     "related",
+    "by_kind",
+    "smoothed",
+    "grow",
 }
+INNER_PART = "    # What follows is for"
+"""In a class's source, this ends the part that is for users."""
 
 
 def is_ours(thing: Any) -> bool:
@@ -86,12 +87,13 @@ def markdown(docstring: str) -> str:
 def class_entry(kind: type) -> Iterator[str]:
     bases = [base for base in kind.__mro__ if is_ours(base)]
     yield markdown(next(base.__doc__ for base in bases if base.__doc__))
-    lines = []
+    lines, for_users = [], inspect.getsource(kind).partition(INNER_PART)[0]
     for name, member in vars(kind).items():
         function = member.fget if isinstance(member, property) else getattr(kind, name, None)
         if (
             name[0] != "_"
             and name not in INTERNAL
+            and f"def {name}(" in for_users
             and inspect.isfunction(function)
             and is_ours(function)
         ):

@@ -68,7 +68,7 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
         "--predictions",
         type=Path,
         metavar="FILE",
-        help="for its predictions of the test molecules, or of all nodes",
+        help="for its predictions of the test molecules, or of all other rows",
     )
     add("--plot", type=Path, metavar="FILE", help="for a picture of the training curves")
 

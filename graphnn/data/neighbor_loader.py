@@ -122,6 +122,7 @@ class NeighborLoader(_Loader):
         num_workers: int = 0,
     ) -> None:
         super().__init__(batch_size, shuffle, seed, num_workers)
+        _check_are_alike(times, seed_times)
         self._prepare(graph, fanouts, weights, times, latest)
         start, count = 0, self._sampler.num_nodes
         if self._typed is not None:
@@ -172,6 +173,7 @@ class LinkLoader(_Loader):
         num_workers: int = 0,
     ) -> None:
         super().__init__(batch_size, shuffle, seed, num_workers)
+        _check_are_alike(times, pair_times)
         self._prepare(graph, fanouts, weights, times, latest)
         whole, self.negatives, self.power = self._sampler.graph, negatives, power
         if power and times is not None:
@@ -250,6 +252,17 @@ def _for_all_kinds(graph: TypedGraph, given: Any, name: str, usual: float) -> An
         else:
             parts.append(numpy.full(count, usual))
     return numpy.concatenate(parts)
+
+
+def _check_are_alike(of_edges: Any, own: Any) -> None:
+    given = [*(of_edges.values() if isinstance(of_edges, Mapping) else [of_edges]), own]
+    are_dates = {
+        not isinstance(t, Tensor) and numpy.asarray(t).dtype.kind == "M"
+        for t in given
+        if t is not None
+    }
+    if len(are_dates) > 1:
+        raise ValueError("the times must all be dates, or all numbers")
 
 
 def _own_times(of_edges: Any, given: Any, count: int, what: str) -> ndarray | None:

@@ -29,6 +29,8 @@ def continued(earlier: Task, data: Data) -> tuple[Task, Data]:
     """`data` as the model reads it, with its labels in the order of the model's outputs."""
     if earlier.level != level_of(data):
         return replace(Task.of(data), paths=earlier.paths, fingerprints=earlier.fingerprints), data
+    if earlier.level == "link" and earlier.ranks != (data.y is None):
+        raise ValueError("one model cannot predict both links and their labels; build a new one")
     if isinstance(data, Molecules):
         taken = {name_key(column.name) for column in earlier.schema.of_role("feature")}
         if more := [
@@ -41,8 +43,6 @@ def continued(earlier: Task, data: Data) -> tuple[Task, Data]:
     data, targets = copy(conformed(data, earlier)), read.of_role("target")
     _check_inputs_hide_labels(earlier, read, data)
     if earlier.ranks:
-        if data.y is not None:
-            raise ValueError("the model predicts links as such; for their labels, build a new one")
         return earlier, data
     if earlier.class_names:
         if _relabel_classes(earlier, data):

@@ -37,6 +37,9 @@ def fine_tune(model: Any, data: Any, *, seed: int = 0, **options: Any) -> tuple[
     new = Task.of(data)
     if new.level != task.level:
         raise ValueError(f"the model has learned labels of {task.level}s, not of {new.level}s")
+    if task.ranks or new.ranks:  # links as such have the one output
+        tuned = deepcopy(earlier)
+        return tuned, fit(tuned, data, seed=seed, **options)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         tuned = _with_new_head(earlier, task, conformed(data, task), new.num_outputs)

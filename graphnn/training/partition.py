@@ -111,6 +111,8 @@ def _continued(
     check_split_name(data, split)
     if (earlier == NEW).all():
         return _drawn(data, y, is_usable, split, seed)
+    if isinstance(data, Questions) and data.times is not None and split != "random":
+        return _still_fresh(_drawn(data, y, is_usable, split, seed), earlier)  # the newest again
     parts = earlier.clone()
     if isinstance(data, Molecules) and split == "scaffold":
         parts[is_usable] = _lowest_in_group(parts[is_usable], data[is_usable].scaffolds())

@@ -68,8 +68,10 @@ def predict(
     if task.level == "link" and not (spread or interval):
         with visiting(model, device, precision):
             return pair_scores(model, links_for(model, inputs, **options), pairs)
-    if pairs is not None or task.ranks:
-        raise ValueError("pairs= is for links, and those pairs have no spread or interval")
+    if task.level == "link" and (pairs is not None or task.ranks):
+        raise ValueError("the scores of pairs have no spread or interval")
+    if pairs is not None:
+        raise ValueError("pairs= is for a model of links")
     if spread and not has_spread(model):
         raise ValueError("a spread needs an Ensemble of two or more; see for_data(ensemble=)")
     if interval is not None:

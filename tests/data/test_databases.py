@@ -102,9 +102,10 @@ def test_what_is_ambiguous_is_asked():
     people = pandas.DataFrame({"id": range(1, 9)})
     deals = pandas.DataFrame({"buyer_id": [1, 8, 8], "store_id": [1, 2, 1]})
     tables = {"people": people, "firms": people, "deals": deals}
-    with pytest.raises(ValueError, match=r"'buyer_id' may refer to any of 'people', 'firms'"):
+    with pytest.raises(ValueError, match=r"'buyer_id' may refer to 'people' or 'firms'"):
         read_tables(tables)
-    database = read_tables(tables, links={"deals.buyer_id": "Firms"})
+    with pytest.warns(UserWarning, match="'store_id' may refer to .* no edges"):
+        database = read_tables(tables, links={"deals.buyer_id": "Firms"})
     assert [link[:3] for link in database.structure.links] == [("deals", "buyer_id", "firms")]
 
     tables = shop()
@@ -138,3 +139,32 @@ def test_a_row_of_totals_and_other_accents(tmp_path):
     with pytest.warns(UserWarning, match="line 4: the row 'Total' is left out"):
         edges = read_tables(tmp_path).graph.edge_index_dict
     assert edges["shops", "town", "towns"].tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"),
+    [
+        ("cancelled_at", lambda dates: dates),
+        ("period", lambda dates: dates.dt.strftime("%Y%m%d").astype(int)),
+        ("ts", lambda dates: dates.astype("datetime64[s]").astype(int)),
+        ("sent_at", lambda dates: dates.astype("datetime64[ms]").astype(int)),
+    ],
+)
+def test_an_event_has_its_own_time_however_it_is_written(name, spell):
+    tables = shop()
+    orders = tables["orders"]
+    tables["events"] = pandas.DataFrame({"order_id": orders.order_id, name: spell(orders.shipped)})
+    days = (orders.shipped - numpy.datetime64(0, "D")).dt.days
+    assert read_tables(tables).row_times["events"].tolist() == days.tolist()
+
+
+def test_counts_are_no_foreign_keys_and_lone_tables_are_named():
+    tables = shop()
+    tables["customers"] = tables["customers"].assign(num_orders=3, orders=4)
+    tables["customer_details"] = tables["customers"][["id", "age"]]
+    tables["weather"] = pandas.DataFrame({"rain": [0.5]})
+    database = read_tables(tables)
+    expected = [*LINKS, ("customer_details", "id", "customers")]
+    assert sorted(link[:3] for link in database.structure.links) == sorted(expected)
+    with pytest.warns(UserWarning, match="no foreign key leads from 'weather'"):
+        database.task("customers", "age")

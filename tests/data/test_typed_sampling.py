@@ -132,6 +132,7 @@ def test_links_by_time_see_only_earlier_edges():
         ({"times": [1], "seed_times": [0, 0]}, "2 edges need as many times"),
         ({"times": [1, float("nan")], "seed_times": [0, 0]}, "position 1 of the edges is NaN"),
         ({"times": [2**60 + 1, 0], "seed_times": [0, 0]}, "too many digits"),
+        ({"times": numpy.zeros(2, "datetime64[D]"), "seed_times": [0, 0]}, "all be dates"),
         ({"latest": True, "weights": [1, 1]}, "no weights"),
     ],
 )

@@ -154,6 +154,10 @@ def test_by_time_only_the_past_counts():
     assert_close(gnn.predict(model, table[:699], pairs=asked), expected)
     assert_close(gnn.predict(model, table.sample(frac=1, random_state=0), pairs=asked), expected)
     assert_close(gnn.predict(model, table)[690:700], expected)
+    assert_close(gnn.predict(model, table, pairs=asked.rename(columns={"sent": "as_of"})), expected)
+    unix = table.assign(sent=table.sent.astype("datetime64[ms]").astype(int))
+    assert_close(gnn.predict(model, unix, pairs=asked), expected)
+    assert gnn.fine_tune(model, read_links(messages(0.7, 2000)), **QUICK)[1].test["roc_auc"] > 0.7
 
 
 @pytest.mark.parametrize("is_real", [True, False])
@@ -185,6 +189,10 @@ def test_refusals(recommender):
     table, links, model, _ = recommender
     with pytest.raises(ValueError, match="bipartite=True"):
         read_links(table)
+    with pytest.raises(ValueError, match="lead from 'user'"):
+        gnn.recommend(model, read_links(table[["item", "user"]], bipartite=True))
+    with pytest.raises(ValueError, match="may say that this is no link"):
+        read_links(table.assign(label=table.user % 2), bipartite=True)
     with pytest.raises(ValueError, match="each pair is"):
         gnn.predict(model, links, pairs=[1, 2])
     with pytest.raises(ValueError, match="for links with labels"):

@@ -88,6 +88,10 @@ def test_a_saved_model_reads_a_later_copy(fitted, tmp_path):
     assert gnn.write_predictions(loaded, later, tmp_path / "now.csv") == 121
     written = pandas.read_csv(tmp_path / "now.csv")
     assert (written.id[0], written.time[0]) == (7, f"{tables['orders'].date.max():%Y-%m-%d}")
+    assert_close(
+        gnn.predict(loaded, later, labels=asked[["customer_id"]]).flip(0),
+        gnn.predict(loaded, later)[1:],
+    )
     assert gnn.embed(loaded, later).shape == (121, 64)
     with pytest.raises(ValueError, match="no columns named 'total'"):
         gnn.predict(loaded, tables | {"orders": tables["orders"].drop(columns="total")})
@@ -107,6 +111,28 @@ def test_a_column_is_predicted_without_itself_or_its_copy(is_real):
     assert report.test["r2"] > 0.8 if is_real else report.test["r2"] < 0.1
     value, low, high = gnn.predict(model, tables, interval=0.8)
     assert ((low < value) & (value < high)).all()
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_labels_that_are_stored_in_the_database_stay_hidden(is_timed):
+    tables, random = shop(300), numpy.random.default_rng(0)
+    labels = ordered_within(tables, 1, 30)
+    labels["active"] = random.random(len(labels)) < 0.5
+    if is_timed:
+        tables["labels"] = labels = labels[:1500].assign(
+            later=labels.active + random.random(len(labels))
+        )
+        task = task_of(tables, labels)
+    else:
+        tables["customers"]["active"] = labels.active[:300]
+        tables["profiles"] = labels[:300].drop(columns="date")
+        task = read_tables(tables).task("customers", "active")
+    model = gnn.models.TypedNetwork(
+        task.graph.metadata(), "customers", [-1] * 5, 16, 2, 1, fanouts=[2]
+    )
+    with pytest.warns(UserWarning, match="'active' in .* repeats the labels"):
+        report = gnn.fit(model, task, epochs=15, split=(0.4, 0.2, 0.4), **QUIET)
+    assert report.test["roc_auc"] < 0.65
 
 
 def papers(count=300):

@@ -18,7 +18,7 @@ from graphnn.data.questions import Layout, Questions
 from graphnn.data.rereading import with_features_of
 from graphnn.data.row_keys import id_keys, mixed
 from graphnn.data.schema.description import EdgeSchema, Schema
-from graphnn.data.schema.spelling import quoted
+from graphnn.data.schema.spelling import name_key, quoted
 from graphnn.data.schema.targets import Labels
 from graphnn.data.splits import Fractions, Split
 from graphnn.data.typed.encoding import Encoded, description_of, spaced, with_features
@@ -158,6 +158,13 @@ class Links(Questions):
         """The nodes' features are read as they were in training."""
         if task.layout is self._layout:
             return self
+        usual, own = (
+            [*map(name_key, s.edges.ends if s.edges else ())] for s in (task.schema, self.schema)
+        )
+        if own != usual and own == usual[::-1] and self.way != "undirected":
+            raise ValueError(
+                f"the model's links lead from {quoted(task.schema.edges.ends[0])}; pass like=model"
+            )
         nodes = (
             with_features_of(self.nodes, task) if task.num_features else replace(self.nodes, x=None)
         )

@@ -12,7 +12,8 @@ from graphnn.data.linking.evidence import Asked
 from graphnn.data.linking.links import Links, Side
 from graphnn.data.readers.formats import open_table, path_of
 from graphnn.data.schema.spelling import listed, name_key
-from graphnn.data.typed.records import Ids, Records, times_in
+from graphnn.data.schema.times import holds_times, times_in
+from graphnn.data.typed.records import Ids, Records
 
 if TYPE_CHECKING:
     import pandas
@@ -45,25 +46,40 @@ def pair_table(links: Links, pairs: Any) -> tuple[Records, list[int], int | None
         pairs = pandas.DataFrame(rows, columns=range(max(widths, default=2)), dtype=object)
         pairs = pairs.infer_objects()
     edges = links.schema.edges
-    usual = [
-        [*map(name_key, names)] for names in (edges and edges.ends, ("source", "target")) if names
-    ]
+    usual = [own for own in (edges and edges.ends, ("source", "target")) if own]
 
     def named_ends(cells: Any) -> list[int] | None:
-        keys = [*map(name_key, cells)]
-        return next(([*map(keys.index, own)] for own in usual if {*own} <= {*keys}), None)
+        keys = [*map(_without_id, cells)]
+        wanted = ([*map(_without_id, own)] for own in usual)
+        return next(([*map(keys.index, own)] for own in wanted if {*own} <= {*keys}), None)
 
     table = open_table(pairs, named_ends, None if edges and edges.ends else False)
     ends = named_ends(table.names)
     if ends is None and (len(table.names) < 2 or (table.has_header and len(table.names) > 2)):
-        raise ValueError(f"{table.origin} needs the columns {listed(usual[0])}")
+        raise ValueError(f"{table.origin} needs the columns {listed([*usual[0]])}")
     frame = table.read(text=(), whole=(ends or [0, 1]) if path_of(pairs) else ())
-    timed = {name_key(name) for name, role in links.roles.items() if role == "time"} | {"time"}
-    time = next((at for at, name in enumerate(table.names) if name_key(name) in timed), None)
-    time = 2 if time is None and not table.has_header and len(table.names) == 3 else time
     if not table.has_header:
         table.names[:2] = "source", "target"
-    return Records(frame, table.sheet(frame)), ends or [0, 1], time
+    records, ends = Records(frame, table.sheet(frame)), ends or [0, 1]
+    return (
+        records,
+        ends,
+        None if links.times is None else _time_column(links, records, ends, table.has_header),
+    )
+
+
+def _without_id(name: str) -> str:
+    return name_key(name).removesuffix("id")
+
+
+def _time_column(links: Links, pairs: Records, ends: list[int], has_header: bool) -> int | None:
+    others = {at: cells for at, cells in enumerate(pairs.sheet.cells) if at not in ends}
+    usual = {name_key(name) for name, role in links.roles.items() if role == "time"}
+    found = [at for at, cells in others.items() if name_key(cells.name) in usual or not has_header]
+    found = found or [at for at, cells in others.items() if holds_times(cells)]
+    if len(found) > 1:
+        raise ValueError(f"{pairs.sheet.origin} needs one column of times, called as the links' is")
+    return found[0] if found else None
 
 
 def nodes_named(links: Links, side: Side, names: "pandas.Series | pandas.Index") -> ndarray:

@@ -4,30 +4,24 @@ import sqlite3
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy
-import torch
 
 from graphnn.data.readers.edge_lists import without_totals
 from graphnn.data.readers.files import naming, suffix_of
 from graphnn.data.readers.formats import FrameTable, given_dialect, open_table, path_of
 from graphnn.data.readers.tables import Table, is_number
 from graphnn.data.schema.sheet import find_column
-from graphnn.data.schema.source import Source
 from graphnn.data.schema.spelling import listed, name_key
+from graphnn.data.schema.times import holds_times
 from graphnn.data.task import task_of
 from graphnn.data.typed.database import Database
+from graphnn.data.typed.keys import Link, is_id_name, may_be_key
 from graphnn.data.typed.records import EXACT, Records
-from graphnn.data.typed.structure import (
-    Link,
-    Structure,
-    found_structure,
-    is_id_name,
-    may_be_key,
-    table_named,
-)
+from graphnn.data.typed.structure import Structure, found_structure, table_named
 from graphnn.data.typed.table_task import TableTask
 
 if TYPE_CHECKING:
@@ -89,17 +83,21 @@ def questions_for(model: Any, source: Any, labels: Any = None, **options: Any) -
         database = source.arranged_as(layout["tables"], Structure.of(layout["structure"]))
     else:
         database = read_tables(source, like=model, **options)
-    if labels is None and layout["has_labels"]:  # each row is asked about now
-        kind, count = layout["kind"], len(database.tables[layout["kind"]])
-        times = numpy.full(count, database.now) if layout["time"] else None
-        return TableTask(
-            database,
-            kind,
-            torch.arange(count, device="cpu"),
-            times=times,
-            source=Source(paths=database.paths),
-        )
-    return database.task(layout["kind"], labels=labels, time=layout["time"])
+    kind, time = layout["kind"], layout["time"]
+    if labels is None and not layout["has_labels"]:
+        return database.task(kind, time=time)
+    task = database.task(kind, labels=labels, time=False)
+    if time is None:
+        return task
+    columns = () if labels is None else task.source.cells
+    dates = [c.name for c in columns if name_key(c.name) == name_key(time)] or [
+        c.name for c in columns if holds_times(c)
+    ]
+    if len(dates) > 1:
+        raise ValueError(f"the labels need a column {time!r}")
+    if dates:
+        return database.task(kind, labels=labels, time=dates[0])
+    return replace(task, times=numpy.full(len(task), database.now))
 
 
 def _by_column(given: Mapping[Any, Any]) -> dict[tuple[str, str], Any]:

@@ -29,7 +29,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _SAYS_UNDIRECTED = re.compile(r"^(# *undirected graph|% *sym\b)", re.IGNORECASE | re.MULTILINE)
-UNIX_TIMES = (6e8, 2.2e9)  # 1989 to 2039
+_UNIX_TIMES = (6e8, 2.2e9)  # 1989 to 2039
 
 
 @dataclass
@@ -246,7 +246,7 @@ def _weight_column(
     if len(others) != 1:
         return None
     third = frame[others[0]]
-    if third.dtype.kind == "i" and third.between(*UNIX_TIMES).all() and len(third):
+    if third.dtype.kind == "i" and third.between(*_UNIX_TIMES).all() and len(third):
         warnings.warn(
             f"{table.origin}: the third column holds times, so it is no weight", stacklevel=4
         )

@@ -12,12 +12,16 @@ from graphnn.data.known_nodes import plain_ids
 from graphnn.data.linking.links import Links, Side
 from graphnn.data.readers.graph_files import typed_ids, with_its_edges
 from graphnn.data.schema.description import EdgeSchema
+from graphnn.data.schema.kinds import kind_of
 from graphnn.data.schema.sheet import ColumnName, Sheet, as_list
-from graphnn.data.schema.spelling import listed
+from graphnn.data.schema.spelling import listed, name_parts
+from graphnn.data.schema.times import holds_times, times_in
 from graphnn.data.task import task_of
-from graphnn.data.typed.records import Records, holds_times, times_in
+from graphnn.data.typed.records import Records
 from graphnn.graph import Graph
 from graphnn.graph.pairing import is_symmetric
+
+_LABEL_NAMES = [{word} for word in ("label", "y", "link", "linked", "edge", "exists", "clicked")]
 
 
 def read_links(
@@ -43,7 +47,7 @@ def read_links(
         time: the column of dates or numbers; by default one that holds dates or Unix times, and
             with False none. A link is then predicted from the earlier ones, and split by time.
         split: the links' column that says "train", "val" or "test"; by default any that does.
-        undirected: by default if the file says so, or lists each link both ways.
+        undirected: by default if the file says so, or lists bare links both ways.
         bipartite: whether the two ends are different kinds of node; by default if no id is both.
         like: a fitted model, by whose description the columns are found and read.
         options: the others of `read_graph`, such as `ends` and `header`.
@@ -54,6 +58,8 @@ def read_links(
             raise ValueError("like= needs a model that was fitted to links")
         time = (layout["time"] or False) if time is None else time
         target = target or (layout["labels"] and layout["labels"]["names"])
+    if hasattr(path, "edge_types"):
+        raise TypeError("pass one kind of edge, as Graph(edge_index, (num_sources, num_targets))")
     if isinstance(path, Graph | GraphData) or hasattr(path, "is_node_attr"):
         if nodes is not None or options:
             raise TypeError("a graph takes no options for files")
@@ -112,6 +118,8 @@ def _from_columns(
     labels = sheet.take_targets(as_list(target), classes, of_nodes=False)
     found: dict[str, Any] = {"y": labels.y, "described": labels.columns, **sheet.take_split(split)}
     found |= {"class_names": labels.class_names, "target_names": labels.target_names}
+    if target is None:
+        _check_all_are_links(sheet)
     at = _time_column(sheet) if time is None else None if time is False else sheet.find(time)
     if at is not None:
         sheet.take(at, "time")
@@ -120,6 +128,18 @@ def _from_columns(
             cause = "is no time; fill it in, or pass time=False"
             raise sheet.cells[at].error(is_empty.argmax(), cause)
     return found | {"roles": {column.name: column.role for column in sheet.described.values()}}
+
+
+def _check_all_are_links(sheet: Sheet) -> None:
+    for at, cells in enumerate(sheet.cells):
+        is_named = set(name_parts(cells.name)) - {"is"} in _LABEL_NAMES
+        if at not in sheet.described and is_named and kind_of(cells) in ("number", "flag"):
+            values = cells.numbers(allows_truth=True)
+            if (values == 0).any() and numpy.isin(values, (0, 1)).all():
+                cause = (
+                    "may say that this is no link; name the column with target=, or drop such rows"
+                )
+                raise cells.error((values == 0).argmax(), cause)
 
 
 def _time_column(sheet: Sheet) -> int | None:

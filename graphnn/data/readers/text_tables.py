@@ -209,7 +209,7 @@ def _sniff(lines: list[str]) -> str:
     has_tabs = is_even("\t") and ",\t" not in sample
     if has_tabs and (found == "," or (found == " " and " " not in sample.partition("\n")[0])):
         return "\t"
-    return ";" if found in ", " and is_even(";") and not is_even(found) else found
+    return ";" if found in ", \t" and is_even(";") and not is_even(found) else found
 
 
 def _uncommented(row: Row) -> Row:

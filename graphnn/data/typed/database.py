@@ -14,9 +14,11 @@ from numpy import ndarray
 from graphnn.data.schema.description import Schema
 from graphnn.data.schema.sheet import ColumnName
 from graphnn.data.schema.spelling import listed, quoted
+from graphnn.data.schema.times import times_in
 from graphnn.data.typed.encoding import spaced, with_features
-from graphnn.data.typed.records import Records, times_in
-from graphnn.data.typed.structure import Link, Structure, table_named
+from graphnn.data.typed.keys import Link
+from graphnn.data.typed.records import Records
+from graphnn.data.typed.structure import Structure, table_named
 from graphnn.graph import TypedGraph
 
 if TYPE_CHECKING:
@@ -74,10 +76,10 @@ class Database:
             labels: a file or a DataFrame, with a row for each question.
             key: its column that names a row of `table`; by default the one called like its key.
             time: its column of times. A question then sees no row that is later. For a column
-                of `table`, it is by default the one that `times=` gave the table.
+                of `table`, it is by default the one that `times=` gave the table. False means none.
             split, classes: as for `read_graph`.
         """
-        from graphnn.data.typed.table_task import task_about
+        from graphnn.data.readers.label_tables import task_about
 
         table = table_named(self.tables, table)
         return task_about(self, table, target, labels, key, time, split, classes)

@@ -34,6 +34,8 @@ def with_features(
     sheet: Sheet, roles: Mapping[str, str], types: Mapping[str, str], labels: Labels | None = None
 ) -> Schema:
     """Each column that has none of these `roles` is a feature, if it is fit to be one."""
+    if not sheet.num_rows:
+        return Schema()
     for name, role in roles.items():
         sheet.take(sheet.find(name), role)
     if labels is not None:

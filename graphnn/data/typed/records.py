@@ -7,18 +7,14 @@ from unicodedata import normalize
 import numpy
 from numpy import ndarray
 
-from graphnn.data.readers.edge_lists import UNIX_TIMES, plain_integers
-from graphnn.data.schema import spelling
+from graphnn.data.readers.edge_lists import plain_integers
 from graphnn.data.schema.cells import Cells
-from graphnn.data.schema.kinds import kind_of
 from graphnn.data.schema.sheet import ColumnName, Sheet
-from graphnn.data.schema.spelling import name_parts
 
 if TYPE_CHECKING:
     import pandas
 
 EXACT = 2**53  # floats hold every whole number below it
-TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "when", "created", "creation"}
 
 
 @dataclass(frozen=True)
@@ -97,20 +93,3 @@ class Records:
         """A new sheet of some rows, in which no column has a role yet."""
         dialect = self.sheet.cells[0].dialect
         return Sheet(self.frame.iloc[rows], self.sheet.names, self.sheet.origin, dialect)
-
-
-def holds_times(cells: Cells) -> bool:
-    """Dates; or numbers under a name like `date`; or Unix times, under a name that fits or none."""
-    kind, words = kind_of(cells), set(name_parts(cells.name))
-    if kind != "number" or not words & {*TIME_WORDS, "column", "at"}:
-        return kind == "date"
-    found = [spelling.number(str(cell)) for cell in cells.sample]
-    values = numpy.array([each.with_point for each in found if each])
-    are_unix = ((values / unit).clip(*UNIX_TIMES) == values / unit for unit in (1, 1000))
-    return words <= TIME_WORDS or "date" in words or any(map(numpy.all, are_unix))
-
-
-def times_in(cells: Cells) -> tuple[ndarray, bool]:
-    """float64 [rows], with NaN for an empty cell; and whether they are dates, counted in days."""
-    are_dates = kind_of(cells) == "date"
-    return cells.days() if are_dates else cells.numbers(), are_dates

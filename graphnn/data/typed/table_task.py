@@ -10,17 +10,13 @@ from numpy import ndarray
 from torch import Tensor
 
 from graphnn.data.questions import Layout, Questions
-from graphnn.data.readers.formats import open_table, path_of
 from graphnn.data.row_keys import id_keys, mixed
-from graphnn.data.schema.cells import Cells
 from graphnn.data.schema.description import Schema
-from graphnn.data.schema.sheet import ColumnName, Sheet, as_list
-from graphnn.data.schema.source import Source
-from graphnn.data.schema.spelling import listed, name_key, quoted
+from graphnn.data.schema.spelling import name_key, quoted
 from graphnn.data.schema.targets import Labels
 from graphnn.data.typed.database import NEVER, Database
 from graphnn.data.typed.encoding import Encoded, description_of, spaced, squeezed, with_features
-from graphnn.data.typed.records import Records, holds_times, times_in
+from graphnn.data.typed.leaks import copies_of_labels
 from graphnn.data.typed.structure import Structure
 from graphnn.graph import TypedGraph
 from graphnn.graph.sampling.sampler import Sampler
@@ -96,6 +92,7 @@ class TableTask(Questions):
         database, is_timed = self.database, self.times is not None
         horizon = self.moments[train.numpy()].max()
         tables, starts = {}, [horizon - 1]
+        hidden = copies_of_labels(self, train) | {self.kind: self.hidden}
         for name, table in database.tables.items():
             times, labels = database.row_times[name], None
             rows = spaced(numpy.flatnonzero(times <= (horizon if is_timed else NEVER)))
@@ -104,7 +101,9 @@ class TableTask(Questions):
             if name == self.kind:
                 rows, labels = self._first_labels(train)
             sheet = table.part(rows)
-            schema = with_features(sheet, *self._roles_and_types(name), labels)
+            roles, types = self._roles_and_types(name)
+            roles |= dict.fromkeys(hidden.get(name, ()), "target")
+            schema = with_features(sheet, roles, types, labels)
             tables[name] = description_of(sheet, schema)
         return {
             "kind": self.kind,
@@ -199,129 +198,12 @@ class TableTask(Questions):
     def _roles_and_types(self, name: str) -> tuple[dict[str, str], dict[str, str]]:
         database = self.database
         roles, types = database.structure.roles(name), dict(database.types.get(name, {}))
-        if name == self.kind:
-            return roles | dict.fromkeys(self.hidden, "target"), types
         is_list = len(database.tables[name]) <= _LISTED_ROWS and not database.dated_by(name)
-        if is_list and (key := database.structure.keys.get(name)):
+        if (
+            is_list
+            and name != self.kind
+            and roles.get(key := database.structure.keys.get(name, "")) == "key"
+        ):
             types[key] = "category"
             del roles[key]
         return roles, types
-
-
-def task_about(
-    database: Database,
-    kind: str,
-    target: Any,
-    labels: Any,
-    key: ColumnName | None,
-    time: ColumnName | None,
-    split: ColumnName | None,
-    classes: bool | None,
-) -> TableTask:
-    table, targets = database.tables[kind], as_list(target)
-    if labels is None:
-        if key is not None:
-            raise ValueError("key= names a column of labels=")
-        asked, seeds = table, numpy.arange(len(table))
-    else:
-        key = key if key is not None else database.structure.keys.get(kind)
-        asked, seeds = _questions(database, kind, labels, key, [*targets, time, split])
-    sheet = asked.part()
-    found = sheet.take_targets(targets, classes, of_nodes=True)
-    masks: dict[str, Any] = sheet.take_split(split) if targets else {}
-    taken = {name_key(column.name) for column in sheet.described.values()}
-    if labels is None and (roles := taken & {*map(name_key, database.structure.roles(kind))}):
-        raise ValueError(
-            f"{quoted(roles.pop())} is a key, link or time of {kind!r}, so the graph would give it "
-            "away; to predict links, see read_links"
-        )
-    times = None
-    if time is not None:
-        times = _times_of(database, asked.cells(time))
-    elif labels is None:
-        times = _own_times(database, kind)
-    else:
-        _check_has_no_times(sheet)
-    source = Source(Schema(tuple(sheet.described.values())), database.paths, tuple(sheet.cells))
-    if (path := path_of(labels)) is not None:
-        source = replace(source, paths=(*source.paths, path.resolve()))
-    return TableTask(
-        database,
-        kind,
-        torch.from_numpy(seeds),
-        [name for name in table.names if name_key(name) in taken],
-        {"has_labels": labels is not None, "time": None if time is None else asked.name_of(time)},
-        y=found.y,
-        class_names=found.class_names,
-        target_names=found.target_names,
-        times=times,
-        source=source,
-        **masks,
-    )
-
-
-def _questions(
-    database: Database, kind: str, source: Any, key: ColumnName | None, named: list[Any]
-) -> tuple[Records, ndarray]:
-    """A table of labels, and the row of `kind` that each is about."""
-    if kind not in database.structure.keys:
-        raise ValueError(f"the table {kind!r} has no key; name one with keys=")
-    wanted = {name_key(name) for name in named if isinstance(name, str)} or {name_key(str(key))}
-    opened = open_table(
-        source, lambda row: wanted <= {*map(name_key, row)}, True, **database.options
-    )
-    if isinstance(key, str) and name_key(key) not in map(name_key, opened.names):
-        # Such as `customer_id`, for the `id` of `customers`.
-        aliases = {name_key(x.column) for x in database.structure.links if x.target == kind}
-        key = next((name for name in opened.names if name_key(name) in aliases), key)
-    try:
-        at = opened.find(key)  # type: ignore[arg-type]
-    except ValueError as error:
-        raise ValueError(f"{error}. Name the one that holds keys of {kind!r} with key=") from None
-    frame = opened.read(text=(), whole=[at])
-    asked = Records(frame, opened.sheet(frame))
-    seeds = asked.ids(at).rows_in(database.tables[kind].ids(database.structure.keys[kind]))
-    if (seeds < 0).any():
-        raise asked.cells(at).error(seeds.argmin(), f"is no key of {kind!r}")
-    return asked, seeds
-
-
-def _times_of(database: Database, cells: Cells) -> ndarray:
-    _check_times_are_clear(database)
-    times, are_dates = times_in(cells)
-    if are_dates != database.has_dates and len(times):
-        raise cells.error(
-            0, "does not go with the database's times: one has dates, and one numbers"
-        )
-    if (is_empty := numpy.isnan(times)).any():
-        raise cells.error(is_empty.argmax(), "is no time; fill it in, or leave that row out")
-    return times
-
-
-def _own_times(database: Database, kind: str) -> ndarray | None:
-    """A guessed time does not count: for a customer, it is before all that she has done."""
-    if not set(database.dated_by(kind)) - set(database.structure.guessed):
-        return None
-    _check_times_are_clear(database)
-    times = database.row_times[kind]
-    return numpy.where(numpy.isfinite(times), times, times[numpy.isfinite(times)].min(initial=0))
-
-
-def _check_times_are_clear(database: Database) -> None:
-    for name, columns in database.structure.unclear.items():
-        raise ValueError(
-            f"the time of {name!r} may be any of {listed(columns)}; pass "
-            f"times={{{name!r}: the column, or None}} to read_tables"
-        )
-    if not database.has_times:
-        raise ValueError("the labels have times, but no table has; pass times= to read_tables")
-
-
-def _check_has_no_times(labels: Sheet) -> None:
-    """Without its time, a label would be predicted from its own future."""
-    for at, cells in enumerate(labels.cells):
-        if at not in labels.described and holds_times(cells):
-            raise ValueError(
-                f"{labels.origin}: {quoted(cells.name)} holds times; name it with time=, or leave "
-                "it out if the labels have no times"
-            )

@@ -111,7 +111,11 @@ class TypedData(Questions):
         return {kind: own.get(kind, 0) for kind in self.graph.num_nodes}
 
     def layout(self, train: Tensor) -> Layout:
-        return {"kind": self.kind, "widths": self.widths}
+        return {
+            "kind": self.kind,
+            "widths": self.widths,
+            "edge_kinds": [*map(list, self.graph.edge_kinds)],
+        }
 
     def read_as(self, layout: Layout) -> "TypedData":
         for kind, width in layout["widths"].items():
@@ -119,6 +123,11 @@ class TypedData(Questions):
                 found = self.widths.get(kind, "no such kind")
                 raise ValueError(
                     f"the model was fitted to {width} features of {kind!r}, not {found}"
+                )
+        for kind in layout["edge_kinds"]:
+            if tuple(kind) not in self.graph.edge_kinds:
+                raise ValueError(
+                    f"the model was fitted with edges {tuple(kind)}, which are not here"
                 )
         if self.kind == layout["kind"]:
             return self

@@ -2,7 +2,7 @@
 
 import hashlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -40,6 +40,8 @@ def node_list(nodes: Any, count: int, name: str) -> Tensor:
 
 
 def _checked(fanouts: Sequence[int]) -> list[int]:
+    if isinstance(fanouts, Mapping) or any(isinstance(each, Mapping) for each in fanouts):
+        raise TypeError("fanouts is a count for each hop, which holds for every kind of edge")
     counts = [*map(operator.index, fanouts)]
     if not counts or min(counts) < -1:
         raise ValueError(f"fanouts needs a count, or -1 for all, per layer, not {counts}")

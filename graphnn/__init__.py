@@ -31,6 +31,7 @@ from graphnn.ops import (
     propagate,
     readout,
     sweep,
+    using,
 )
 from graphnn.training import (
     Attribution,
@@ -105,6 +106,7 @@ __all__ = [
     "sliding_window",
     "sweep",
     "tree",
+    "using",
     "write_predictions",
 ]
 

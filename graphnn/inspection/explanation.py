@@ -8,6 +8,7 @@ from torch.nn import Module
 from graphnn import nn
 from graphnn.graph import Graph
 from graphnn.inspection.watching import watching
+from graphnn.ops.following import AttentionCalls
 from graphnn.ops.routes.backend import Report, observing
 from graphnn.ops.tracing.stand_in import StandIn
 from graphnn.runtime import html
@@ -74,7 +75,7 @@ def explain(model: Any, *inputs: Any, **options: Any) -> Explanation:
         layer = labels.get(id(owner)) if hasattr(owner, "propagate") else None
         steps.append(Step(layer or running[-1], *facts, _reasons(report.declined)))
 
-    with watching(model, enter, leave), observing(observe), torch.no_grad():
+    with watching(model, enter, leave), observing(observe), AttentionCalls(), torch.no_grad():
         model(*inputs, **options)
     return Explanation(steps)
 

@@ -3,6 +3,7 @@
 from graphnn.ops import messages
 from graphnn.ops.core import edge_softmax, map_edges, propagate, readout
 from graphnn.ops.edge_data import Matrix
+from graphnn.ops.following import using
 from graphnn.ops.nodes.sparse_features import SparseFeatures
 from graphnn.ops.reductions import Softmax
 from graphnn.ops.routes.backend import backend
@@ -21,4 +22,5 @@ __all__ = [
     "propagate",
     "readout",
     "sweep",
+    "using",
 ]

@@ -10,8 +10,10 @@ from torch.nn.functional import linear, pad
 from graphnn.graph import Graph, as_graph
 from graphnn.graph.structured import shared
 from graphnn.graph.structured.bands import Band
+from graphnn.graph.structured.tokens import among_tokens
 from graphnn.ops import Matrix, Softmax, messages, propagate
 from graphnn.ops.attention import weight_matrix, weights_by_edge
+from graphnn.ops.following import followed_graph
 
 _MESSAGE = messages.MaskedAttention()
 
@@ -44,7 +46,10 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
         if is_causal and attn_mask is not None:  # then it is a hint that the mask is causal
             is_causal = graph is None and key_padding_mask is None and not (need_weights or extra)
             mask = None if is_causal else mask
-        tokens = _token_graph(graph, is_causal, keys, queries, q.device)
+        if graph is None and (followed := followed_graph(q.device)) is not None:
+            tokens = among_tokens(followed, keys, queries, is_causal, mask is not None)
+        else:
+            tokens = _token_graph(graph, is_causal, keys, queries, q.device)
         if extra:
             k, v = self._with_extra(k, self.bias_k), self._with_extra(v, self.bias_v)
             tokens = _with_extra_keys(tokens, extra)

@@ -11,6 +11,7 @@ from graphnn.graph import Graph, as_graph
 from graphnn.graph.levels import Packed
 from graphnn.graph.structured import shared
 from graphnn.ops.checks import check_rows
+from graphnn.ops.following import followed_graph, is_following, past_the_guard
 from graphnn.ops.sweeps.recurrence import Stack, sweep_stack
 
 
@@ -28,6 +29,17 @@ class _Recurrent(torch.nn.RNNBase):
     def forward(
         self, input: Tensor | PackedSequence, hx: Any = None, graph: Graph | Tensor | None = None
     ) -> tuple[Any, Any]:
+        if not is_following():
+            return self._sweep(input, hx, graph)
+        x = input.data if isinstance(input, PackedSequence) else input
+        followed = followed_graph(x.device) if graph is None else None
+        with past_the_guard():
+            if followed is None or not (self.batch_first and x.dim() == 3):
+                return self._sweep(input, hx, graph if followed is None else followed)
+            out, state = self._sweep(x.transpose(0, 1), hx, followed)
+            return out.transpose(0, 1), state
+
+    def _sweep(self, input: Tensor | PackedSequence, hx: Any, graph: Any) -> tuple[Any, Any]:
         self._update_flat_weights()
         is_lstm = self.mode == "LSTM"
         widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + is_lstm]
@@ -38,7 +50,9 @@ class _Recurrent(torch.nn.RNNBase):
         state = None if hx is None else tuple(hx) if is_lstm else (hx,)
         if isinstance(input, PackedSequence):
             if graph is not None:
-                raise ValueError("a PackedSequence is already a graph of chains; drop graph=")
+                raise ValueError(
+                    "a PackedSequence is already a graph of chains, and takes no other"
+                )
             out, state = self._on_packed(stack, input, state)
         elif graph is not None:
             self._check(input)

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
+from graphnn.graph.structured.bands import Band
 from graphnn.nn.classic.multihead import MultiheadAttention
+from graphnn.ops.following import is_following
 
 Edges = Graph | Tensor | None
 
@@ -71,6 +73,10 @@ class TransformerDecoderLayer(torch.nn.TransformerDecoderLayer):
         memory_key_padding_mask: Tensor | None = None, tgt_is_causal: bool = False,
         memory_is_causal: bool = False, graph: Edges = None, memory_graph: Edges = None,
     ) -> Tensor:  # fmt: skip
+        if memory_graph is None and is_following():  # that graph is among the targets' tokens
+            axis = memory.dim() - 2 if self.multihead_attn.batch_first else 0
+            least, memory_is_causal = 0 if memory_is_causal else None, False
+            memory_graph = Band(memory.shape[axis], tgt.shape[axis], least, None, True, tgt.device)
         own = tgt_mask, tgt_key_padding_mask, tgt_is_causal, graph
         other = memory_mask, memory_key_padding_mask, memory_is_causal, memory_graph
         x = _residual(self, self.norm1, _attention(self.self_attn, self.dropout1, None, *own), tgt)

@@ -10,6 +10,9 @@ from torch.nn import functional
 
 from graphnn.graph.structured.bands import Band
 
+dense_attention = torch.ops.aten.scaled_dot_product_attention.default
+"""What torch's function calls. Within `using`, that function would come back here."""
+
 BLOCK = 64  # queries that share one range of keys
 CPU_NUMBERS = 1 << 21  # in the keys of one call, so that its temporaries reuse memory and cache
 
@@ -55,9 +58,7 @@ def attend_by_blocks(
         biases = cut(mask.mT.expand(*heads, -1, 1), before, halo)
     calls = queries, cut(key, before, halo), cut(value, before, halo), biases
     outs = [
-        functional.scaled_dot_product_attention(
-            q, k, v, torch.where(is_edge, bias.mT, -math.inf), dropout, scale=scale
-        )
+        dense_attention(q, k, v, torch.where(is_edge, bias.mT, -math.inf), dropout, scale=scale)
         for q, k, v, bias, is_edge in zip(*calls, allowed.split(per_call, 1), strict=True)
     ]
     out = torch.cat(outs, 1).view(*heads, blocks * BLOCK, value.shape[-1])

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from graphnn.graph import Graph
 from graphnn.graph.structured.bands import Band
@@ -18,7 +17,7 @@ from graphnn.ops.nodes.projection import project
 from graphnn.ops.reductions import Softmax
 from graphnn.ops.reductions.sums import Sum
 from graphnn.ops.routes.backend import COSTS_LESS, NO_OPERATOR
-from graphnn.ops.routes.banded import attend_by_blocks, keys_per_query
+from graphnn.ops.routes.banded import attend_by_blocks, dense_attention, keys_per_query
 from graphnn.ops.routes.call import Call
 from graphnn.ops.routes.limits import dense_attention_wins, dense_linear_wins
 from graphnn.runtime.modes import is_plain_eager
@@ -145,9 +144,7 @@ def _attend(call: Call, key: Any, value: Any, query: Any, node_dim: int) -> Tens
         if by_blocks:
             return attend_by_blocks(graph, query, key, value, mask, scale, dropout)
         mask = with_band(graph, mask, query)
-    return functional.scaled_dot_product_attention(
-        query, key, value, mask, dropout, is_causal, scale=scale
-    )
+    return dense_attention(query, key, value, mask, dropout, is_causal, scale=scale)
 
 
 def with_band(graph: Band, mask: Tensor | None, like: Tensor) -> Tensor:

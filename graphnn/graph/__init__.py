@@ -3,6 +3,7 @@
 from graphnn.graph.batching.batch import Batch, batch
 from graphnn.graph.graph import Graph
 from graphnn.graph.lookup import as_graph
+from graphnn.graph.meshes.mesh import Mesh
 from graphnn.graph.sampling.block import Block
 from graphnn.graph.spatial import knn_graph, radius_graph
 from graphnn.graph.structured.bands import (
@@ -21,6 +22,7 @@ __all__ = [
     "Block",
     "Graph",
     "Grid",
+    "Mesh",
     "TypedGraph",
     "as_graph",
     "batch",

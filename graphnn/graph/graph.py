@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import scipy.sparse
     import torch_geometric.data
 
-    from graphnn.graph.structured.grid import Grid
+    from graphnn.graph.structured.sites import Sites
 
 Key = tuple[Tensor, int, int, bool, str]
 
@@ -53,7 +53,7 @@ class Graph(KeepsForms):
             have a matrix for each.
     """
 
-    grids: "tuple[Grid, Grid] | None" = None
+    grids: "tuple[Sites, Sites] | None" = None
     """The grids of the sources and of the targets, if they are sites."""
     counts: Counts = UNKNOWN
     _origin: "Graph | None" = None  # the same on the host, kept where sizes may be asked for
@@ -297,6 +297,10 @@ class Graph(KeepsForms):
     def relation_ids(self) -> Tensor | None:
         """The graph's own [E] relations."""
         return self._relations
+
+    def own_weights(self, dtype: torch.dtype) -> Tensor | None:
+        """[E], by which a message that takes the graph's own relations is scaled."""
+        return None
 
     def csr(self) -> Csr:
         """The edges grouped by target."""

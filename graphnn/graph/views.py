@@ -73,6 +73,9 @@ class Reversed(View):
         self._num_src, self._num_dst = parent._num_dst, parent._num_src
         self.grids = parent.grids and (parent.grids[1], parent.grids[0])
 
+    def own_weights(self, dtype: torch.dtype) -> Tensor | None:
+        return self._parent.own_weights(dtype)
+
     @property
     def num_edges(self) -> int:
         return self._parent.num_edges

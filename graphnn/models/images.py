@@ -24,11 +24,6 @@ from graphnn.nn import (
 )
 from graphnn.nn.blocks import conv_unit
 from graphnn.nn.classic.on_grids import Sites
-from graphnn.ops import Signal
-
-
-def _flat(x: Sites) -> Tensor:
-    return (x.dense() if isinstance(x, Signal) else x).flatten(1)
 
 
 def _choose(table: dict[int, Any], depth: int, family: str) -> Any:
@@ -66,7 +61,7 @@ class AlexNet(Model):
         )
 
     def forward(self, x: Sites) -> Tensor:
-        return self.classifier(_flat(self.avgpool(self.features(x))))
+        return self.classifier(self.avgpool(self.features(x)).flatten(1))
 
 
 class VGG(Model):
@@ -92,7 +87,7 @@ class VGG(Model):
         _he_initialise(self)
 
     def forward(self, x: Sites) -> Tensor:
-        return self.classifier(_flat(self.avgpool(self.features(x))))
+        return self.classifier(self.avgpool(self.features(x)).flatten(1))
 
 
 class ResNet(Model):
@@ -117,7 +112,7 @@ class ResNet(Model):
     def forward(self: Any, x: Sites) -> Tensor:
         h = self.maxpool(self.relu(self.bn1(self.conv1(x))))
         h = self.layer4(self.layer3(self.layer2(self.layer1(h))))
-        return self.fc(_flat(self.avgpool(h)))
+        return self.fc(self.avgpool(h).flatten(1))
 
 
 class GoogLeNetOutputs(NamedTuple):
@@ -171,7 +166,7 @@ class GoogLeNet(Model):
         early = self.inception4a(self.maxpool(self.inception3b(self.inception3a(h))))
         late = self.inception4d(self.inception4c(self.inception4b(early)))
         h = self.inception5b(self.inception5a(self.last_pool(self.inception4e(late))))
-        logits = self.fc(self.dropout(_flat(self.avgpool(h))))
+        logits = self.fc(self.dropout(self.avgpool(h).flatten(1)))
         if self.training and self.aux1 is not None:
             return GoogLeNetOutputs(logits, self.aux2(late), self.aux1(early))
         return logits
@@ -192,7 +187,7 @@ class _AuxiliaryHead(Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Sites) -> Tensor:
-        return self.fc2(self.dropout(self.fc1(_flat(self.conv(self.pool(x)))).relu()))
+        return self.fc2(self.dropout(self.fc1(self.conv(self.pool(x)).flatten(1)).relu()))
 
 
 def resnet18(num_classes: int = 1000, in_channels: int = 3) -> ResNet:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from graphnn.graph.structured import shared
 from graphnn.graph.structured.resampling import AXES_OF_MODE, adaptive, interpolation, unpooling
 from graphnn.graph.structured.stencils import pooling_window, transposed_window, window
 from graphnn.nn.classic.on_grids import Sites, like, read
@@ -45,6 +46,7 @@ def max_pool(
 ) -> Any:  # fmt: skip
     moves = kernel_size, stride or kernel_size, padding, dilation
     graph, x = read(input, dims, pooling_window, *moves, "zeros", ceil_mode)
+    graph = graph.nearest()
     if return_indices:
         return tuple(like(input, out) for out in max_with_indices(graph, x))
     return like(input, propagate(graph, messages.copy, "max", src=x))
@@ -117,7 +119,9 @@ def _over_sites(
     axes = dim if isinstance(dim, tuple | list) else [] if dim is None else [dim]
     if rest or sorted(axis % input.ndim for axis in axes) != list(range(2, input.ndim)):
         return NotImplemented
-    out = propagate(adaptive(input.grid, 1), messages.copy, reduce, src=input).dense()
+    out = propagate(
+        shared.on_grid(input.grid, adaptive, (1,)), messages.copy, reduce, src=input
+    ).dense()
     return out if keepdim else out.flatten(1)
 
 

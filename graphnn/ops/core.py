@@ -58,7 +58,7 @@ def propagate(
     call = Call(graph, message, as_reduction(reduce), src, dst, edge, plus, node_dim)
     if type(src) is Signal:
         check_grids(getattr(graph, "grids", None), src, dst)
-        return (_run_eagerly if src.grid.is_masked else table.run)(call, SIGNAL)
+        return (_run_eagerly if src.grid.keeps_rows else table.run)(call, SIGNAL)
     if node_dim:
         return table.run(call, AXIS)
     listed = None if isinstance(edge, EdgeData) else edge
@@ -66,7 +66,7 @@ def propagate(
     return table.run(call)
 
 
-# A compiled call would list the edges of a masked grid anew each time.
+# A compiled call would list the edges of a masked grid or a mesh anew each time.
 _run_eagerly = uncompiled(table.run)
 
 

@@ -1,14 +1,13 @@
 """Edge data given by a rule or a matrix, so that a dense route need never list it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from graphnn.graph import Graph
 from graphnn.graph.structured.bands import Band
-from graphnn.graph.structured.resampling import Interpolation
-from graphnn.graph.structured.stencils import Window
 from graphnn.runtime.memory import accumulator
 
 
@@ -48,15 +47,17 @@ class Average(EdgeData):
     divisor: int | None
 
     def listed(self, graph: Graph, dtype: torch.dtype) -> Tensor:
-        assert isinstance(graph, Window)
         if self.divisor == 0:
             raise ValueError("divisor_override must not be 0")
 
+        window: Any = graph
+
         def build() -> Tensor:
-            count = graph.in_degree() + (graph.padding_count() if self.counts_padding else 0)
+            count = window.count_taps(self.counts_padding)
             if self.divisor is not None:
                 count = torch.full_like(count, self.divisor)
-            return count.to(accumulator(dtype)).reciprocal()[graph.endpoints()[1]]
+            shares = count.to(accumulator(dtype)).reciprocal()[graph.endpoints()[1]]
+            return shares if (own := graph.own_weights(shares.dtype)) is None else shares * own
 
         return graph.derive((self.counts_padding, self.divisor, accumulator(dtype)), build)
 
@@ -65,6 +66,5 @@ class Interpolated(EdgeData):
     """The weights of linear or cubic interpolation."""
 
     def listed(self, graph: Graph, dtype: torch.dtype) -> Tensor:
-        assert isinstance(graph, Interpolation)
         wide = accumulator(dtype)
-        return graph.derive(("weights", wide), lambda: graph.weights().to(wide))
+        return graph.derive(("weights", wide), lambda: graph.weights().to(wide))  # type: ignore[attr-defined]

@@ -41,7 +41,7 @@ class Watched:
         plus: Tensor | None = None,
     ) -> Tensor:
         if isinstance(message, messages.Relational):
-            edge = with_relations(graph, edge, message.weight.shape[0])
+            edge = with_relations(graph, edge, message.weight.shape[0], message.weight.dtype)
         if self.edits:
             rows = map_edges(graph, message, src=src, dst=dst, edge=edge)
             for edit in self.edits:

@@ -32,10 +32,12 @@ def checked_relations(relations: Tensor, count: int) -> Tensor:
     return relations
 
 
-def with_relations(graph: Graph, edge: Any, count: int) -> Any:
+def with_relations(graph: Graph, edge: Any, count: int, dtype: torch.dtype) -> Any:
     """The `edge` operand of a `Relational` message, with its relations found and checked."""
     given, *scale = edge if isinstance(edge, tuple) else (edge,)
     relations = relations_of(graph, given)
+    if edge is None and (own := graph.own_weights(accumulator(dtype))) is not None:
+        scale = [own]
     if not use_kernels(graph.device):  # the kernels check as they sort
         checked_relations(relations, count)
     return (relations, *scale) if scale else relations

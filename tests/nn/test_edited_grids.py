@@ -279,10 +279,10 @@ def test_a_window_is_an_ordinary_graph(backend):
     "call",
     [
         lambda s: s.mean(2),
-        lambda s: s.view(2, -1),
+        lambda s: s.view(2, 3, -1),
         lambda s: s[:, 0],
         lambda s: s.T,
-        lambda s: torch.flatten(s, 1),
+        lambda s: torch.flatten(s, 2),
         lambda s: torch.cat([s, s], 0),
         lambda s: torch.cat([s, s.dense()], 1),
         lambda s: torch.stack([s, s]),

@@ -4,7 +4,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,12 +12,9 @@ from torch import Tensor
 from graphnn.graph.checks import as_count
 from graphnn.graph.forms import KeepsForms
 from graphnn.graph.structured.bands import Device, as_device
+from graphnn.graph.structured.sites import Sites
 from graphnn.graph.structured.strays import Strays
 from graphnn.runtime.modes import is_tracing, outside_modes
-
-if TYPE_CHECKING:
-    from graphnn.graph.structured.stencils import Window
-    from graphnn.ops.sites.signal import Signal
 
 Size = tuple[int, ...]
 PerAxis = int | Sequence[int]
@@ -38,7 +35,7 @@ def per_axis(value: Any, dims: int, name: str, least: int = 1) -> Size:
     return values
 
 
-class Grid(KeepsForms):
+class Grid(Sites, KeepsForms):
     """Sites on a lattice of one, two or three axes. It has no edges: `window` gives those.
 
     Args:
@@ -85,10 +82,6 @@ class Grid(KeepsForms):
         return None if self._mask is None else self._mask.clone()
 
     @property
-    def device(self) -> torch.device:
-        return self._device
-
-    @property
     def is_edited(self) -> bool:
         """Whether it has a mask or a wrapped axis, which torch's operators know nothing of."""
         return self.is_masked or any(self._wrap)
@@ -103,30 +96,6 @@ class Grid(KeepsForms):
     def num_sites(self) -> int:
         """How many sites are present."""
         return math.prod(self._size) if self._mask is None else self.places().shape[0]
-
-    def signal(self, values: Tensor) -> "Signal":
-        """`values` [B, C, *size] at the present sites. What is at the others has no effect."""
-        from graphnn.ops.sites.signal import Signal
-
-        return Signal.from_dense(self, values)
-
-    def window(
-        self,
-        kernel_size: PerAxis,
-        stride: PerAxis = 1,
-        padding: PerAxis | str = 0,
-        dilation: PerAxis = 1,
-        padding_mode: str = "zeros",
-        ceil_mode: bool = False,
-    ) -> "Window":
-        """The graph that a convolution or pooling with these arguments runs on.
-
-        An edge's relation is its place in the kernel, in row-major order. On a wrapped axis the
-        padding is the other end of the grid.
-        """
-        from graphnn.graph.structured.stencils import window
-
-        return window(self, kernel_size, stride, padding, dilation, padding_mode, ceil_mode)
 
     def to(self, device: torch.device | str) -> "Grid":
         """This grid on `device`."""

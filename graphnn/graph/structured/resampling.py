@@ -9,6 +9,7 @@ from torch import Tensor
 
 from graphnn.graph.structured.bands import Structured
 from graphnn.graph.structured.grid import Grid, PerAxis, Size, per_axis
+from graphnn.graph.structured.sites import Sites
 from graphnn.graph.structured.stencils import Sliding, Stencil, fine_size, refined, sliding
 from graphnn.graph.structured.strays import Strays, reading_pairs, strays_among
 from graphnn.runtime.modes import recent
@@ -93,7 +94,7 @@ class Interpolation(Stencil):
             return torch.where(at % step == 0, at // step, -1)
         if self.rule.mode in COPYING_MODES:
             return self._nearest(axis).clamp(max=length - 1)
-        taps = self._neighbours(axis)[0]
+        taps = self.neighbours(axis)[0]
         return taps % length if self.source.wrap[axis] else taps.clamp(0, length - 1)
 
     def weights(self) -> Tensor:
@@ -101,7 +102,7 @@ class Interpolation(Stencil):
         weights, rest = torch.ones((), dtype=torch.float64), self.relation_ids()
         positions, targets = self.target.coordinates()[1:], self.endpoints()[1]
         for axis in reversed(range(len(positions))):
-            table = self._neighbours(axis)[1]
+            table = self.neighbours(axis)[1]
             weights = weights * table[positions[axis][targets], rest % table.shape[1]]
             rest = rest // table.shape[1]
         return weights
@@ -120,7 +121,7 @@ class Interpolation(Stencil):
         # In float32 like torch, whose rounding decides between two equally near sources.
         return (at.float() * self._step(axis)).floor().long()
 
-    def _neighbours(self, axis: int) -> tuple[Tensor, Tensor]:
+    def neighbours(self, axis: int) -> tuple[Tensor, Tensor]:
         shift = 0.0 if self.rule.align_corners else 0.5
         at = (self._positions(axis).double() + shift) * self._step(axis) - shift
         is_cubic = self.rule.mode == "bicubic"
@@ -135,11 +136,27 @@ class Interpolation(Stencil):
         return taps, torch.where(t <= 1, near, far)
 
 
-def interpolation(
-    grid: Grid, size: PerAxis | None, scale_factor: Any, mode: str,
-    align_corners: bool | None, recompute_scale_factor: bool | None,
-) -> Stencil:  # fmt: skip
+def interpolation(grid: Grid, *arguments: Any) -> Stencil:
     """The graph of `torch.nn.functional.interpolate`; "nails" fills the new sites with zeros."""
+    size, rule = scaling(grid, *arguments)
+    if rule.mode == "area":
+        return adaptive(grid, size)
+    return Interpolation(grid, _resized(grid, size, rule), rule)
+
+
+def to_image(grid: Grid) -> None:
+    """The graph to the pixels of an image. A grid's sites are those already."""
+
+
+def scaling(
+    grid: Sites,
+    size: PerAxis | None,
+    scale_factor: Any,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+) -> tuple[Size, Scaling]:
+    """The size of the output, and the rule."""
     dims, scale = len(grid.size), None
     if mode not in (*AXES_OF_MODE, *COPYING_MODES, "area"):
         raise ValueError(f"mode must be one of {(*COPYING_MODES, *AXES_OF_MODE, 'area')}: {mode!r}")
@@ -155,12 +172,9 @@ def interpolation(
             raise ValueError(f"scale_factor {scale_factor} does not fit {grid}")
         size = tuple(math.floor(n * factor) for n, factor in zip(grid.size, scale, strict=True))
     size = per_axis(size, dims, "the size of the output")
-    if mode == "area":
-        return adaptive(grid, size)
     if mode == "nails" and any(new % old for new, old in zip(size, grid.size, strict=True)):
         raise ValueError(f"a bed of nails needs a whole multiple of {grid.size}, not {size}")
-    rule = Scaling(mode, None if recompute_scale_factor else scale, bool(align_corners))
-    return Interpolation(grid, _resized(grid, size, rule), rule)
+    return size, Scaling(mode, None if recompute_scale_factor else scale, bool(align_corners))
 
 
 class Unpooling(Structured):
@@ -172,7 +186,7 @@ class Unpooling(Structured):
 
     def __init__(self, source: Grid, target: Grid, rule: Sliding, indices: Any) -> None:
         self.source, self.target, self.rule, self.indices = source, target, rule, indices
-        self.is_unedited = not source.is_edited
+        self.is_unedited = not (source.keeps_rows or source.is_edited)
         batch, channels = indices.shape[:2]
         self.width = channels * (batch if source.num_samples is None else 1)
         counts = source.num_sites * self.width, target.num_sites * self.width
@@ -182,10 +196,11 @@ class Unpooling(Structured):
         return f"{self.source} by pooled indices to {self.target.size}"
 
     def _list_edges(self) -> Tensor:
-        area, places = math.prod(self.target.size), self.indices.rows().flatten(1)
+        area, places = math.prod(self.target.dense_size), self.indices.rows().flatten(1)
         if places.numel() and not 0 <= int(places.min()) <= int(places.max()) < area:
             raise ValueError(f"indices must be from 0 to {area - 1} for a size {self.target.size}")
-        sites = self.target.sites_at(self.source.coordinates()[0].unsqueeze(1) * area + places)
+        samples = self.source.places() // math.prod(self.source.dense_size)
+        sites = self.target.sites_at(samples.unsqueeze(1) * area + places)
         targets = sites * self.width + torch.arange(self.width, device=self.device)
         sources = (sites >= 0).flatten().nonzero().squeeze(1)
         return torch.stack([sources, targets.flatten()[sources]]).int()
@@ -205,4 +220,6 @@ def unpooling(
         )
         if not fits:
             raise ValueError(f"output_size {output_size} must be within a stride of {usual}")
-    return Unpooling(grid, refined(grid, rule, size, fills_windows=True), rule, indices)
+    return Unpooling(
+        grid, grid.version_of(refined)(grid, rule, size, fills_windows=True), rule, indices
+    )

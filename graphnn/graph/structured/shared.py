@@ -8,6 +8,7 @@ import torch
 from graphnn.graph.graph import Graph
 from graphnn.graph.structured import bands
 from graphnn.graph.structured.grid import Grid
+from graphnn.graph.structured.sites import Sites
 from graphnn.runtime.modes import recent, uncompiled
 
 Build = Callable[..., Any]
@@ -26,9 +27,9 @@ def binary_tree(depth: int, device: torch.device) -> Graph:
 
 
 @uncompiled
-def on_grid(grid: Grid, build: Build, options: tuple[Any, ...]) -> Any:
+def on_grid(grid: Sites, build: Build, options: tuple[Any, ...]) -> Any:
     """`build(grid, *options)`. The grid keeps its forms, which compiled code would make anew."""
-    return build(grid, *_without_lists(options))
+    return grid.version_of(build)(grid, *_without_lists(options))
 
 
 def on_full_grid(

@@ -12,6 +12,7 @@ from torch import Tensor
 from graphnn.graph.graph import Graph
 from graphnn.graph.structured.bands import Structured
 from graphnn.graph.structured.grid import Grid, PerAxis, Size, per_axis
+from graphnn.graph.structured.sites import Sites
 from graphnn.graph.structured.strays import Strays, reading_pairs, strays_among
 from graphnn.runtime.modes import recent
 
@@ -52,6 +53,10 @@ class Stencil(Structured):
 
     def relation_ids(self) -> Tensor:
         return self.derive("listed", self._list)[1]
+
+    def nearest(self) -> Graph:
+        """With one edge for each tap, as a maximum needs."""
+        return self
 
     def per_target(self, factors: list[Tensor]) -> Tensor:
         """[num_dst]: the product over the axes of `factors[axis][the target's position]`."""
@@ -152,12 +157,15 @@ class Window(Stencil):
             taps = torch.where((padded >= 0) & (padded < length), padded, -1)
         return torch.where(padded < length + self.rule.after[axis], taps, -1)
 
-    def padding_count(self) -> Tensor:
-        """[num_dst]: how many sites of zero padding each target's window covers."""
+    def count_taps(self, counts_padding: bool) -> Tensor:
+        """[num_dst]: the present sites in each window, and perhaps those of zero padding."""
+        if not counts_padding:
+            return self.in_degree()
         axes = range(len(self.source.size))
         ends = [self.source.size[axis] + self.rule.after[axis] for axis in axes]
         covered = self.per_target([(self.padded_taps(a) < ends[a]).sum(1) for a in axes])
-        return covered - self.per_target([(taps >= 0).sum(1) for taps in self._all_taps()])
+        inside = self.per_target([(taps >= 0).sum(1) for taps in self._all_taps()])
+        return self.in_degree() + covered - inside
 
     def __repr__(self) -> str:
         rule = self.rule
@@ -192,7 +200,7 @@ def window(grid: Grid, *arguments: Any) -> Window:
     A site that its block's window does not read belongs to the nearest one that does, as well.
     """
     rule = sliding(len(grid.size), *arguments)
-    size = tuple(_coarse_length(grid, rule, axis) for axis in range(len(grid.size)))
+    size = coarse_size(grid, rule)
     strays = _strays(rule, grid.size, size, grid.wrap, False) if grid.is_masked else ()
     if size == grid.size and set(rule.stride) == {1} and not strays:
         return Window(grid, grid, rule)
@@ -243,7 +251,11 @@ def pooling_window(grid: Grid, *arguments: Any) -> Window:
     return graph
 
 
-def _coarse_length(grid: Grid, rule: Sliding, axis: int) -> int:
+def coarse_size(grid: Sites, rule: Sliding) -> Size:
+    return tuple(_coarse_length(grid, rule, axis) for axis in range(len(grid.size)))
+
+
+def _coarse_length(grid: Any, rule: Sliding, axis: int) -> int:
     length, stride, before = grid.size[axis], rule.stride[axis], rule.before[axis]
     room = length + before + rule.after[axis] - rule.span(axis)
     count = (room + (stride - 1) * rule.ceil_mode) // stride + 1
@@ -254,7 +266,7 @@ def _coarse_length(grid: Grid, rule: Sliding, axis: int) -> int:
             f"a window of {rule.span(axis)} sites does not fit axis {axis} of {grid}, "
             f"with padding {before}"
         )
-    if rule.padding_mode == "reflect" and not grid.wrap[axis] and rule.after[axis] >= length:
+    if rule.padding_mode == "reflect" and rule.after[axis] >= length and not grid.wrap[axis]:
         raise ValueError(f"a reflected padding of {rule.after[axis]} does not fit {grid}")
     return count
 
@@ -287,14 +299,23 @@ def refined(grid: Grid, rule: Sliding, size: Size, fills_windows: bool = False) 
     return grid.resampled(("up", name), size, blocks, False, strays)
 
 
-def transposed_window(
-    grid: Grid, kernel_size: PerAxis, stride: PerAxis, padding: PerAxis,
-    dilation: PerAxis, output_padding: PerAxis,
-) -> Graph:  # fmt: skip
-    """The reverse of the window that leads to `grid`: the graph of a transposed convolution."""
-    rule = sliding(len(grid.size), kernel_size, stride, padding, dilation)
-    extra = per_axis(output_padding, len(grid.size), "output_padding", least=0)
+def transposed_rule(
+    size: Size,
+    kernel_size: PerAxis,
+    stride: PerAxis,
+    padding: PerAxis,
+    dilation: PerAxis,
+    output_padding: PerAxis,
+) -> tuple[Sliding, Size]:
+    """With the size of the output."""
+    rule = sliding(len(size), kernel_size, stride, padding, dilation)
+    extra = per_axis(output_padding, len(size), "output_padding", least=0)
     if any(n >= max(pair) for n, *pair in zip(extra, rule.stride, rule.dilation, strict=True)):
         raise ValueError(f"output_padding {extra} must be below the stride or the dilation")
-    fine = refined(grid, rule, fine_size(grid.size, rule, extra))
-    return Window(fine, grid, rule, owner=grid).reversed()
+    return rule, fine_size(size, rule, extra)
+
+
+def transposed_window(grid: Grid, *arguments: Any) -> Graph:
+    """The reverse of the window that leads to `grid`: the graph of a transposed convolution."""
+    rule, size = transposed_rule(grid.size, *arguments)
+    return Window(refined(grid, rule, size), grid, rule, owner=grid).reversed()

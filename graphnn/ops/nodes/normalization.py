@@ -24,7 +24,7 @@ def batch_norm(
     arguments = running_mean, running_var, weight, bias, training, momentum, eps
     if type(input) is Signal:
         x = input.values
-        if input.grid.is_masked:
+        if input.grid.keeps_rows:
             return Signal(input.grid, reshaped(batch_norm(x.flatten(0, 1), *arguments), x.shape))
         return Signal(input.grid, batch_norm(x, *arguments))
     if suits_kernel(input) and repays_kernel(input, 1) and can_normalise(input, arguments[:4], eps):

@@ -53,7 +53,9 @@ def _listed(call: Call) -> Call:
         dtype = call.src.dtype if isinstance(call.src, Tensor) else torch.float32
         call.edge = edge.listed(call.graph, dtype)
     elif isinstance(message, Relational):
-        call.edge = with_relations(call.graph, edge, message.matrices().shape[0])
+        call.edge = with_relations(
+            call.graph, edge, message.matrices().shape[0], message.weight.dtype
+        )
     if call.edge is not None:
         check_rows(call.graph, call.edge, "edge", call.graph.num_edges, "edges")
     return call

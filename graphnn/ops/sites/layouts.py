@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphnn.graph import Grid
+from graphnn.graph.structured.sites import Sites
 from graphnn.kernels.cpu_only.sites.op import to_planes, to_rows
 from graphnn.ops.checks import Operand
 from graphnn.ops.sites.signal import Signal
@@ -40,7 +40,7 @@ def nodes_to_axis(rows: Tensor, node_dim: int) -> Tensor:
     return reshaped(planes, (*rows.shape[1:], rows.shape[0]))
 
 
-def check_grids(grids: tuple[Grid, Grid] | None, src: Signal, dst: Any) -> None:
+def check_grids(grids: tuple[Sites, Sites] | None, src: Signal, dst: Any) -> None:
     """Raise unless the signals are on the `grids` of a graph."""
     if grids is None:
         raise TypeError("a Signal needs a graph such as grid.window(3); or call .dense() on it")

@@ -24,7 +24,7 @@ def max_with_indices(graph: Stencil, src: Signal) -> tuple[Signal, Signal]:
     out = propagate(graph, messages.copy, "max", src=src)
     with observing(None):
         edges = propagate(graph, messages.copy, Winner(), src=src.rows().detach())
-    places = graph.source.places()[graph.endpoints()[0]] % math.prod(graph.source.size)
+    places = graph.source.places()[graph.endpoints()[0]] % math.prod(graph.source.dense_size)
     indices = torch.cat([places, places.new_zeros(1)])[edges]  # the zero is for no edge, -1
     return out, Signal.from_rows(graph.target, indices)
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from graphnn.graph import Grid
+from graphnn.graph.structured import resampling, shared
+from graphnn.graph.structured.sites import Sites
 from graphnn.kernels.cpu_only.sites.op import to_planes, to_rows
 from graphnn.ops.nodes.dropout import dropout
 from graphnn.ops.pointwise import OPERATORS, is_pointwise, writes_in_place
@@ -17,10 +18,12 @@ from graphnn.runtime.memory import reshaped
 
 HANDLERS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """The torch functions that are not pointwise but take a `Signal`, and what runs for each."""
+_FLATTENING = ("flatten", "view", "reshape")
+"""These take its image, if they give a row per sample, as before a `Linear`."""
 
 
 class Signal:
-    """Channels at the present sites of a `Grid`, for a batch; made by `Grid.signal`.
+    """Channels at the present sites of a `Grid` or a `Mesh`, for a batch; made by their `signal`.
 
     Layers on grids take one and return one. So do pointwise functions, `torch.cat` along the
     channels, and the functional forms of those layers. A tensor beside it must be the same at
@@ -29,36 +32,46 @@ class Signal:
 
     __slots__ = ("grid", "values")
 
-    def __init__(self, grid: Grid, values: Tensor) -> None:
-        # `rows()` if the grid is masked, and otherwise `dense()`, which torch's operators take.
+    def __init__(self, grid: Sites, values: Tensor) -> None:
+        # `rows()` on a mask or a mesh, and otherwise `dense()`, which torch's operators take.
         self.grid, self.values = grid, values
 
     @staticmethod
-    def from_dense(grid: Grid, x: Tensor) -> "Signal":
+    def from_dense(grid: Sites, x: Tensor) -> "Signal":
         if not isinstance(x, Tensor):
             raise TypeError(f"a signal is made from a tensor, not from {type(x).__name__}")
-        if x.shape[2:] != grid.size or grid.num_samples not in (None, x.shape[0]):
-            wanted = ", ".join(map(str, [grid.num_samples or "B", "C", *grid.size]))
+        if x.shape[2:] != grid.dense_size or grid.num_samples not in (None, x.shape[0]):
+            wanted = ", ".join(map(str, [grid.num_samples or "B", "C", *grid.dense_size]))
             raise ValueError(f"a signal on {grid} has shape [{wanted}], not {list(x.shape)}")
         grid = grid.to(x.device)
-        return Signal(grid, _rows(grid, x) if grid.is_masked else x)
+        return Signal(grid, _rows(grid, x) if grid.keeps_rows else x)
 
     @staticmethod
-    def from_rows(grid: Grid, rows: Tensor) -> "Signal":
-        return Signal(grid, rows if grid.is_masked else _dense(grid, rows))
+    def from_rows(grid: Sites, rows: Tensor) -> "Signal":
+        return Signal(grid, rows if grid.keeps_rows else _dense(grid, rows))
 
     def dense(self) -> Tensor:
-        """[B, C, *size], with zeros at the absent sites."""
-        return _dense(self.grid, self.values) if self.grid.is_masked else self.values
+        """[B, C, *size], with zeros at the absent sites; on a mesh, [B, C, N]."""
+        return _dense(self.grid, self.values) if self.grid.keeps_rows else self.values
+
+    def image(self) -> Tensor:
+        """[B, C, *size]. A mesh is read at those pixels, which on a sphere are equirectangular."""
+        from graphnn.ops import messages, propagate
+        from graphnn.ops.edge_data import Interpolated
+
+        graph = shared.on_grid(self.grid, resampling.to_image, ())
+        if graph is None:
+            return self.dense()
+        return propagate(graph, messages.weighted, src=self, edge=Interpolated()).dense()
 
     def rows(self) -> Tensor:
         """[num_sites, B, C]; with a mask per sample, [num_sites, 1, C]."""
-        return self.values if self.grid.is_masked else _rows(self.grid, self.values)
+        return self.values if self.grid.keeps_rows else _rows(self.grid, self.values)
 
     @property
     def shape(self) -> torch.Size:
-        """That of `dense()`."""
-        if not self.grid.is_masked:
+        """That of `image()`."""
+        if not self.grid.keeps_rows:
             return self.values.shape
         samples = self.grid.num_samples
         batch = self.values.shape[1] if samples is None else samples
@@ -111,19 +124,19 @@ for _name in (*OPERATORS, "__getitem__", "__setitem__", "__matmul__"):
     setattr(Signal, _name, _operator(_name))
 
 
-def _rows(grid: Grid, x: Tensor) -> Tensor:
+def _rows(grid: Sites, x: Tensor) -> Tensor:
     # A shared mask makes the batch part of each site's row.
     samples, batch = (1, x.shape[0]) if grid.num_samples is None else (x.shape[0], 1)
-    planes = x.reshape(samples, batch * x.shape[1], math.prod(grid.size))
+    planes = x.reshape(samples, batch * x.shape[1], math.prod(grid.dense_size))
     rows = to_rows(planes, grid.places() if grid.is_masked else None)
     return rows.unflatten(1, (batch, x.shape[1]))
 
 
-def _dense(grid: Grid, rows: Tensor) -> Tensor:
+def _dense(grid: Sites, rows: Tensor) -> Tensor:
     samples = 1 if grid.num_samples is None else grid.num_samples
     places = grid.places() if grid.is_masked else None
-    planes = to_planes(rows.flatten(1), places, samples, math.prod(grid.size))
-    return reshaped(planes, (samples * rows.shape[1], rows.shape[2], *grid.size))
+    planes = to_planes(rows.flatten(1), places, samples, math.prod(grid.dense_size))
+    return reshaped(planes, (samples * rows.shape[1], rows.shape[2], *grid.dense_size))
 
 
 def _refusal(name: str) -> str:
@@ -136,8 +149,11 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
         return out
     signals = [x for x in (*args, *kwargs.values()) if isinstance(x, Signal)]
     if not (signals and is_pointwise(name, args)):
-        if signals and all(set(x.grid.size) == {1} for x in signals):  # one site is a plain tensor
-            return _call(function, args, kwargs, lambda x: x.dense() if type(x) is Signal else x)
+        is_pixel = all(set(x.grid.size) == {1} for x in signals)  # as good as a plain tensor
+        if signals and (is_pixel or name in _FLATTENING):
+            out = _call(function, args, kwargs, lambda x: x.image() if type(x) is Signal else x)
+            if is_pixel or (out.dim() == 2 and len(out) == signals[0].shape[0]):
+                return out
         raise TypeError(_refusal(name))
     if writes_in_place(name) and not isinstance(args[0], Signal):
         raise TypeError(f"{name} cannot write a Signal into a tensor; call .dense() on it first")
@@ -166,13 +182,13 @@ def _beside(signal: Signal, operand: Any) -> Any:
             f"a tensor of shape {list(operand.shape)} differs from site to site; put it on the "
             "grid with grid.signal(), or call .dense() on the Signal"
         )
-    if not grid.is_masked:
+    if not grid.keeps_rows:
         return operand
     if grid.num_samples is None or shape[0] == 1:
         return operand.reshape(1, *shape[:2])
     if shape[0] != grid.num_samples:
         raise ValueError(f"a tensor for {shape[0]} samples does not fit {grid}")
-    return embedding(grid.coordinates()[0], operand.reshape(shape[:2])).unsqueeze(1)
+    return embedding(grid.places() // math.prod(grid.size), operand.reshape(shape[:2])).unsqueeze(1)
 
 
 def _concatenate(tensors: Any, dim: int = 0, axis: int | None = None) -> Any:
@@ -181,12 +197,12 @@ def _concatenate(tensors: Any, dim: int = 0, axis: int | None = None) -> Any:
     if not is_channels or not all(isinstance(x, Signal) for x in tensors):
         raise TypeError("only Signals are joined, along the channels; call .dense() on them first")
     parts = [_beside(first, x) for x in tensors]
-    return Signal(first.grid, torch.cat(parts, 2 if first.grid.is_masked else 1))
+    return Signal(first.grid, torch.cat(parts, 2 if first.grid.keeps_rows else 1))
 
 
 def _prelu(input: Signal, weight: Tensor) -> Signal:
     x = input.values
-    if input.grid.is_masked:
+    if input.grid.keeps_rows:
         return Signal(input.grid, torch.prelu(x.flatten(0, 1), weight).view(x.shape))
     return Signal(input.grid, torch.prelu(x, weight))
 

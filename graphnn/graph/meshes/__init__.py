@@ -1,0 +1,1 @@
+"""Sites at scattered points, and the graphs that read a signal between them."""

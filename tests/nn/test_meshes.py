@@ -1,0 +1,239 @@
+"""Layers on a `Mesh`, against torch on a lattice and against calculus elsewhere."""
+
+import copy
+import gzip
+import pickle
+
+import pytest
+import torch
+from helpers import assert_same, leaf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+import graphnn as gnn
+from benchmarks import meshes
+from benchmarks.meshes import DATA, SOBEL, jittered, patch, pixels, scattered
+from graphnn.models.encoder_decoder import WAYS_UP
+
+
+def needs(name):
+    return pytest.mark.skipif(not (DATA / name).exists(), reason=f"needs {name} in $GRAPHNN_DATA")
+
+
+def shuffled_lattice(size, spacing):
+    order = torch.randperm(size[0] * size[1])
+    return gnn.Mesh(pixels(*size)[order] * torch.tensor(spacing).double() - 3.3), order
+
+
+def assert_like_torch(layer, size=(11, 14), spacing=0.37):
+    mesh, order = shuffled_lattice(size, spacing)
+    x, lifted = leaf(2, 4, *size), gnn.lift(layer.double())
+
+    def on_mesh():
+        out = lifted(mesh.signal(x.flatten(2)[:, :, order]))
+        return out if isinstance(out, torch.Tensor) else out.image()
+
+    assert_same(on_mesh, lambda: layer(x), [x, *lifted.parameters()], [x, *layer.parameters()])
+
+
+@settings(max_examples=30)
+@given(
+    kernel=st.sampled_from([1, 2, 3, (3, 5), 4]),
+    stride=st.sampled_from([1, 2, (1, 3)]),
+    padding=st.integers(0, 2),
+    dilation=st.integers(1, 2),
+    groups=st.sampled_from([1, 2, 4]),
+    mode=st.sampled_from(["zeros", "reflect", "replicate", "circular"]),
+    spacing=st.sampled_from([1, 1e-4, 250.0, (0.3, 0.7)]),
+)
+def test_a_lattice_gives_conv2d(kernel, stride, padding, dilation, groups, mode, spacing):
+    layer = nn.Conv2d(4, 8, kernel, stride, padding, dilation, groups, padding_mode=mode)
+    assert_like_torch(layer, spacing=spacing)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Conv2d(4, 3, 4, padding="same"), nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1, ceil_mode=True),
+        nn.AvgPool2d(3, 2, 1), nn.AvgPool2d(3, 2, 1, count_include_pad=False),
+        nn.AvgPool2d(2, ceil_mode=True), nn.AdaptiveAvgPool2d(1), nn.AdaptiveAvgPool2d((3, 5)),
+        nn.AdaptiveMaxPool2d(4), nn.BatchNorm2d(4), nn.ConvTranspose2d(4, 2, 3, 2, 1, 1),
+        nn.ConvTranspose2d(4, 2, 3), nn.Upsample(scale_factor=2), nn.Upsample((5, 9), mode="area"),
+        nn.Upsample((20, 9), mode="bilinear"), nn.Upsample((15, 30), None, "bicubic", True),
+        nn.Sequential(nn.MaxPool2d(2), nn.Upsample((11, 14), mode="bilinear")),
+        nn.Sequential(nn.Conv2d(4, 2, 3, 2), nn.Flatten(), nn.Linear(60, 2)),
+    ],
+    ids=str,
+)  # fmt: skip
+def test_a_lattice_gives_torchs_other_layers(layer, default_and_kernels):
+    assert_like_torch(layer)
+
+
+def test_a_convolution_on_each_route(route):
+    mesh, layer = gnn.Mesh(jittered(6)), gnn.nn.Conv2d(2, 3, 3, padding=1).double()
+    x, window = leaf(1, 2, 36), mesh.window(3, padding=1)
+
+    def edge_by_edge():
+        sources, targets = window.edge_index
+        matrices = layer.weight.flatten(2)[:, :, window.relations] * window.weights()
+        sent = torch.einsum("oie,bie->boe", matrices, x[:, :, sources])
+        return sent.new_zeros(1, 3, 36).index_add(2, targets, sent) + layer.bias[:, None]
+
+    assert_same(lambda: layer(mesh.signal(x)).dense(), edge_by_edge, [x, *layer.parameters()])
+
+
+def slopes(mesh, values):
+    """[2, N]: down and across."""
+    kernels = torch.cat([SOBEL.mT, SOBEL]).double()
+    out = functional.conv2d(mesh.signal(values[None, None]), kernels, padding=1).dense()[0]
+    return out / torch.tensor(mesh.spacing, dtype=torch.float64)[:, None]
+
+
+def assert_finds_slopes(mesh, is_inner):
+    assert is_inner.sum() > 100
+    ramp = mesh.points @ torch.tensor([2.0, -3.0]).double()
+    assert slopes(mesh, 0 * ramp + 5)[:, is_inner].abs().max() < 1e-9
+    assert (slopes(mesh, ramp)[:, is_inner].T - torch.tensor([2.0, -3.0])).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("make", [jittered, scattered])
+def test_sobel_on_irregular_points(make):
+    points = make(40)
+    assert_finds_slopes(gnn.Mesh(points), ((points > 3) & (points < 36)).all(1))
+
+
+@needs("mesh")
+@pytest.mark.parametrize("has_faces", [True, False])
+def test_sobel_around_an_aerofoil(has_faces):
+    lines = gzip.decompress((DATA / "mesh/NACA0012.su2.gz").read_bytes()).decode().splitlines()
+    faces = [[*map(int, line.split()[1:-1])] for line in lines[8:6656]]
+    rows = [[*map(float, line.split()[:2])] for line in lines[6660 : 6660 + 6684]]
+    points = torch.tensor(rows, dtype=torch.float64)
+    mesh = gnn.Mesh(points, faces if has_faces else None)
+    reach = 2 * mesh.spacing[0]
+    from_foil = (points - torch.tensor([0.5, 0])).abs() - torch.tensor([0.5, 0.07])
+    assert_finds_slopes(mesh, (from_foil > reach).any(1) & (points.norm(dim=1) < 18))
+
+
+@pytest.mark.parametrize("angle", [0, 0.7, torch.pi])
+def test_turning_a_sphere_turns_the_result_with_no_seam(angle):
+    exact, error = meshes.turning_error(gnn.Mesh.sphere(5_000), angle)
+    assert error.abs().max() < 0.02 * exact.abs().max()
+
+
+def torus(count):
+    around, through = 2 * torch.pi * torch.rand(2, count, dtype=torch.float64)
+    radius = 2 + through.cos()
+    return torch.stack([radius * around.cos(), radius * around.sin(), through.sin()], 1)
+
+
+def test_on_a_surface_kernels_are_upright():
+    """Height then rises against the rows, by the sine of the slope, and not along them."""
+    mesh = gnn.Mesh(torus(20_000))
+    height = mesh.points[:, 2]
+    down, across = slopes(mesh, height)
+    assert (down + (1 - height**2).sqrt()).abs().quantile(0.95) < 0.05
+    assert across.abs().quantile(0.95) < 0.1
+    assert slopes(mesh, 0 * height + 1).abs().max() < 1e-9
+
+
+MESHES = {
+    "jittered": lambda: gnn.Mesh(jittered(64)),
+    "disc": lambda: gnn.Mesh((points := scattered(72))[(points - 36).norm(dim=1) < 36]),
+    "sphere": lambda: gnn.Mesh.sphere(6_000),
+    "patch": lambda: gnn.Mesh(patch(66)),
+    "torus": lambda: gnn.Mesh(torus(20_000)),
+}
+
+
+@pytest.mark.parametrize("kind", MESHES)
+def test_whole_models_train(kind):
+    mesh = MESHES[kind]()
+    x = torch.randn(2, 3, mesh.num_sites, requires_grad=True)
+    models = [gnn.models.resnet18(5), gnn.models.GoogLeNet(5).eval()]
+    models += [gnn.models.EncoderDecoder(3, 5, (4, 4, 4), way, True) for way in WAYS_UP]
+    for model in models:
+        out = model(mesh.signal(x))
+        if isinstance(out, gnn.Signal):
+            assert out.grid == mesh
+            out = out.dense().mean(2)
+        (gradient,) = torch.autograd.grad(out.square().sum(), x)
+        assert out.shape == (2, 5) and gradient.isfinite().all() and gradient.any()
+
+
+@pytest.mark.parametrize("kind", MESHES)
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_pooling_and_upsampling_return_a_smooth_signal(kind, mode):
+    mesh = MESHES[kind]()
+    values = mesh.points.T[None] / mesh.spacing[0]
+    coarse = functional.avg_pool2d(mesh.signal(values), 2)
+    assert 2.5 < mesh.num_sites / coarse.grid.num_sites < 5
+    back = functional.interpolate(coarse, mesh.size, mode=mode).dense()
+    stretch = any(length % 2 for length in mesh.size)  # by a pixel, in torch too
+    assert (back - values).norm(dim=1).quantile(0.9) < (2 if mode == "nearest" else 1) + stretch
+
+
+@pytest.mark.parametrize("kind", ["jittered", "sphere", "patch"])
+def test_to_and_from_images(kind):
+    mesh = MESHES[kind]()
+    down, across = (torch.linspace(0, 2 * torch.pi, n) for n in mesh.size)
+    image = (down[:, None].sin() + (down[:, None] / 2).sin() * across.cos())[
+        None, None
+    ]  # poles too
+    assert (mesh.from_image(image).image() - image)[..., 2:-2, 2:-2].abs().max() < 0.03
+
+
+def test_an_equirectangular_image_has_north_up_and_east_to_the_right():
+    mesh, image = gnn.Mesh.sphere(500), torch.zeros(1, 1, 100, 200)
+    image[..., :50, 100:] = 1
+    _, y, z = mesh.points.T
+    is_clear = (y.abs() > 0.2) & (z.abs() > 0.2)
+    found = mesh.from_image(image).dense()[0, 0]
+    assert found[is_clear].round().bool().equal(((y > 0) & (z > 0))[is_clear])
+
+
+@needs("resnet18")
+@pytest.mark.parametrize("make", [jittered, patch])
+def test_pretrained_resnet_keeps_its_answer(make):
+    images = meshes.photographs()[2:4]
+    assert meshes.cosines(meshes.pretrained(), images, gnn.Mesh(make(224))).min() > 0.9
+
+
+@needs("mnist")
+def test_digits_lose_at_most_two_points():
+    model, images, labels = meshes.digit_model()
+    flat = (model(images).argmax(1) == labels).float().mean()
+    for make in (jittered, scattered, patch):
+        found = model(gnn.Mesh(make(28)).from_image(images)).argmax(1)
+        assert (found == labels).float().mean() > flat - 0.02 > 0.94
+
+
+def test_copies_and_compiled_models():
+    mesh, model = gnn.Mesh(jittered(12)), gnn.models.EncoderDecoder(1, 1, (2, 2)).eval()
+    x = torch.randn(1, 1, 144)
+    expected = model(mesh.signal(x)).dense()
+    for other in (copy.deepcopy(mesh), pickle.loads(pickle.dumps(mesh))):
+        assert other == mesh
+        assert_close(model(other.signal(x)).dense(), expected)
+    assert_close(torch.compile(model, backend="aot_eager")(mesh.signal(x)).dense(), expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((torch.rand(9, 4),), r"\[N, 2\] or \[N, 3\]"),
+        (([[0, 0], [1, 0], [0, torch.nan]],), "point 2 is"),
+        (([[0, 0], [1, 0], [0, 1], [1, 0]],), "points 1 and 3 are the same"),
+        ((torch.rand(9, 1).double().expand(9, 2),), "one line"),
+        ((torch.rand(9, 2), [[0, 1, 9]]), "from 0 to 8"),
+        ((torch.rand(9, 2), [[0, 1]]), "corners"),
+        ((torch.rand(9, 2), None, 0), "above 0"),
+        ((torch.rand(9, 2), None, 1e-9), "pixels at a spacing"),
+    ],
+)
+def test_bad_input(arguments, words):
+    with pytest.raises(ValueError, match=words):
+        gnn.Mesh(*arguments)

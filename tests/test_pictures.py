@@ -125,3 +125,37 @@ def test_bad_input_leaves_no_figure(thing, options, message):
     with pytest.raises(ValueError, match=message):
         gnn.draw(thing, **options)
     assert not pyplot.get_fignums()
+
+
+def test_pictures_share_a_scale():
+    full, half = (
+        gnn.draw(gnn.chain(2), colors=[0.0, top], limits=(0, 2)).collections[0].get_facecolors()
+        for top in (2.0, 1.0)
+    )
+    assert (full[0] == half[0]).all() and (full[1] != half[1]).any()
+
+
+def test_a_network_of_several_layers():
+    model = gnn.models.MLP([2, 3, 1])
+    ax = gnn.draw(model)
+    assert len(dots(ax)) == 6 and len(ax.patches) == 2 * 3 + 3
+    assert len(gnn.draw(gnn.prune(model, 0.5)).patches) < 9
+    assert "a part" in gnn.draw(gnn.models.MLP([784, 300, 10])).get_title()
+
+
+@pytest.mark.parametrize("mesh", [gnn.Mesh(torch.rand(300, 2)), gnn.Mesh.sphere(300)], ids=str)
+def test_meshes_their_windows_and_their_signals(mesh):
+    assert len(gnn.draw(mesh).collections[0].get_paths()) > 500
+    window = mesh.window(3, padding=1)
+    lines = gnn.draw(window, around=7).collections[1].get_segments()
+    assert len(lines) == window.in_degree()[7]
+    for channels in (1, 3, 4):
+        ax = gnn.draw(mesh.signal(torch.rand(2, channels, 300)))
+        assert len(dots(ax)) == 300 and "sample 0 of 2" in ax.get_title()
+
+
+def test_the_top_of_an_image_is_at_the_top_of_a_picture():
+    image = torch.linspace(1, 0, 20)[:, None].expand(1, 3, 20, 40)
+    for mesh in (gnn.Mesh(torch.rand(300, 2)), gnn.Mesh.sphere(300)):
+        ax = gnn.draw(mesh.from_image(image))
+        assert ax.collections[0].get_facecolors()[dots(ax)[:, 1].argmax(), 0] > 0.9

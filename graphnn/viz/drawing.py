@@ -8,9 +8,10 @@ from torch import Tensor
 
 from graphnn.data import Database, GraphData, Links, Molecules, TableTask, TypedData
 from graphnn.data.coercion import as_data
-from graphnn.graph import Graph, TypedGraph, as_graph
+from graphnn.graph import Graph, Mesh, TypedGraph, as_graph
 from graphnn.inspection.explanation import graphs_of
 from graphnn.nn import SparseLinear
+from graphnn.ops import Signal
 from graphnn.runtime.extras import require_extra
 from graphnn.training import Attribution, Report
 
@@ -27,6 +28,8 @@ def draw(
     |---|---|---|
     | a `Graph`, `edge_index` or `GraphData` | nodes and edges, laid out by its kind | below |
     | a layer or model, then its inputs | the graph that it runs on | `step`, and below |
+    | an `MLP`, or a `Sequential` of `Linear` layers | all its layers, with their weights | |
+    | a `Mesh`; a `Signal` | its triangles; the values at its sites | `facing`, `limits` |
     | SMILES or an RDKit molecule | its atoms and bonds | `colors`, a number per atom |
     | a bool tensor | the receptive field that it marks | |
     | a float matrix [queries, keys] | attention weights | `labels` |
@@ -39,6 +42,8 @@ def draw(
     Args:
         labels: text for each node.
         colors: a class, flag or number for each node.
+        limits: the numbers at the ends of the colour scale, so that pictures can share one.
+        facing: the direction (x, y, z) from which a surface is seen.
         weights: [E] or [E, heads], such as attention, shown by the edges' width and colour.
         positions: [N, 2].
         around: the node to draw the part around.
@@ -47,7 +52,7 @@ def draw(
     require_extra("matplotlib", "pictures")
     from matplotlib import pyplot, rc_context
 
-    from graphnn.viz import charts
+    from graphnn.viz import charts, sites
 
     is_new = ax is None
     ax = ax or pyplot.subplots(figsize=(6, 4), layout="constrained")[1]
@@ -57,6 +62,10 @@ def draw(
                 raise TypeError("only a layer or a model takes inputs; options go by name")
             if isinstance(thing, Report):
                 name, part = charts.curves(ax, thing, **options), ""
+            elif isinstance(thing, Mesh):
+                name, part = sites.mesh_picture(ax, thing, **options)
+            elif isinstance(thing, Signal):
+                name, part = sites.signal_picture(ax, thing, **options)
             elif isinstance(thing, Tensor) and thing.dtype == torch.bool:
                 name, part = charts.field(ax, thing, **options), ""
             elif isinstance(thing, Tensor) and thing.is_floating_point():
@@ -73,7 +82,7 @@ def draw(
 
 
 def _nodes_and_edges(ax: "Axes", thing: Any, inputs: Any, options: Any) -> tuple[str, str]:
-    from graphnn.viz import attributions, graphs, molecules, schemas
+    from graphnn.viz import attributions, graphs, molecules, schemas, stacks
 
     if hasattr(thing, "edge_types") and hasattr(thing, "metadata"):
         thing = TypedData.from_pyg(thing)
@@ -92,6 +101,10 @@ def _nodes_and_edges(ax: "Axes", thing: Any, inputs: Any, options: Any) -> tuple
         thing = thing.smiles[0]
     if isinstance(thing, str) or hasattr(thing, "GetAtoms"):
         return molecules.molecule(ax, thing, **options), ""
+    if not inputs and (layers := stacks.linear_layers(thing)):
+        graph, style, note = stacks.joined(layers)
+        part = graphs.graph_picture(ax, graph, **style | options)
+        return f"{len(layers)} layer(s)", note or part
     if hasattr(thing, "is_node_attr"):
         thing = as_data(thing, "node")
     if isinstance(thing, GraphData):

@@ -20,6 +20,8 @@ from graphnn.viz.scenes import Scene, scene_of
 NODE, EDGE, MARKED, MISSING = "#c6dbef", "#7f7f7f", "#fd8d3c", "#eeeeee"
 _MAX_ARROWS, _MAX_LABELS, _MAX_LEGEND, _LABEL_LENGTH = 300, 60, 10, 14
 
+Limits = tuple[float, float] | None
+
 
 class Lines(NamedTuple):
     """The RGBA and the width of each edge or bond."""
@@ -32,6 +34,7 @@ def graph_picture(
     ax: Axes, graph: Graph, labels: Sequence[Any] | None = None, colors: Any = None,
     weights: Any = None, positions: Any = None, around: int | None = None,
     class_names: Sequence[str] | None = None, fill: Any = None, lines: Lines | None = None,
+    limits: Limits = None,
 ) -> str:  # fmt: skip
     """Returns a note on what is shown, if that is not all. `fill` is each node's own RGBA."""
     for name, rows in {"labels": labels, "colors": colors, "positions": positions}.items():
@@ -55,7 +58,9 @@ def graph_picture(
         strokes, widths = (each[scene.edges] for each in lines)
     fill = to_rgba_array([NODE] * len(scene.nodes)) if fill is None else fill[scene.nodes]
     if colors is not None:
-        fill = node_colors(ax, as_array(colors), class_names)[scene.nodes]
+        fill = node_colors(ax, as_array(colors), class_names, limits)[scene.nodes]
+    elif scene.has_entries:
+        fill[:], fill[scene.lines[1]] = to_rgba_array(MISSING), strokes
     elif graph.grids is not None and len(numpy.unique(scene.lines[0])) == len(scene.edges):
         fill[:] = to_rgba_array(MISSING)
         fill[scene.lines[0]], fill[scene.lines[1]] = strokes, to_rgba_array("black")
@@ -70,16 +75,19 @@ def graph_picture(
     total = graph.num_src + graph.num_dst if scene.is_two_sets else graph.num_dst
     if (len(scene.nodes), len(scene.edges)) == (total, graph.num_edges):
         return ""
-    nodes = f"{len(scene.nodes)} of {total:,} nodes, " * (len(scene.nodes) < total)
+    is_cut = len(scene.nodes) < total and not scene.has_entries
+    nodes = f"{len(scene.nodes)} of {total:,} nodes, " * is_cut
     return f"a part: {nodes}{len(scene.edges):,} of {graph.num_edges:,} edges"
 
 
-def node_colors(ax: Axes, values: ndarray, class_names: Sequence[str] | None = None) -> ndarray:
+def node_colors(
+    ax: Axes, values: ndarray, class_names: Sequence[str] | None = None, limits: Limits = None
+) -> ndarray:
     """RGBA for flags, classes or numbers. The last two get a legend or a colour bar."""
     if values.dtype == bool:
         return to_rgba_array([MISSING, MARKED])[values.astype(int)]
     if values.dtype.kind == "f":
-        return _scaled_colors(ax, values, "YlOrRd")
+        return scaled_colors(ax, values, "YlOrRd", limits=limits)
     kinds, ids = numpy.unique(values, return_inverse=True)
     palette = 0.4 + 0.6 * colormaps["tab10"](numpy.arange(len(kinds)) % 10)
     names = [str(kind) for kind in kinds]
@@ -128,14 +136,17 @@ def shortened(label: Any, length: int) -> str:
 def signed_colors(ax: Axes, values: ndarray) -> ndarray:
     """RGBA in which 0 is grey, with a colour bar."""
     reach = abs(values).max(initial=0) or 1
-    return _scaled_colors(ax, numpy.append(values, [-reach, reach]), "coolwarm")[:-2]
+    return scaled_colors(ax, numpy.append(values, [-reach, reach]), "coolwarm")[:-2]
 
 
-def _scaled_colors(ax: Axes, values: ndarray, palette: str, from_zero: bool = False) -> ndarray:
+def scaled_colors(
+    ax: Axes, values: ndarray, palette: str, from_zero: bool = False, limits: Limits = None
+) -> ndarray:
     known = values[numpy.isfinite(values)]
-    low, high = (known.min(), known.max()) if known.size else (0, 1)
+    low, high = limits or ((known.min(), known.max()) if known.size else (0, 1))
     if low < 0 < high or (from_zero and low < 0):
-        palette, low, high = "coolwarm", -max(-low, high), max(-low, high)
+        reach = max(-low, high)
+        palette, (low, high) = "coolwarm", limits or (-reach, reach)
     scale = ScalarMappable(
         Normalize(min(low, 0) if from_zero else low, high),
         colormaps[palette].with_extremes(bad=MISSING),
@@ -156,7 +167,7 @@ def _edge_style(ax: Axes, graph: Graph, scene: Scene, weights: Any) -> tuple[nda
         values = values[targets * graph.num_src + sources if is_matrix else scene.edges]
         values = values.mean(tuple(range(1, values.ndim)))
         strength = numpy.nan_to_num(abs(values))
-        return _scaled_colors(ax, values, "GnBu", True), 0.4 + 2.6 * strength / (
+        return scaled_colors(ax, values, "GnBu", True), 0.4 + 2.6 * strength / (
             strength.max(initial=0) or 1
         )
     if (relations := graph.relation_ids()) is not None:

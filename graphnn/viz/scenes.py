@@ -1,6 +1,6 @@
 """Which nodes and edges of a graph to show, and where."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import networkx
@@ -8,8 +8,9 @@ import numpy
 import torch
 from numpy import ndarray
 
-from graphnn.graph import Graph
+from graphnn.graph import Graph, Mesh
 from graphnn.graph.levels import Packed
+from graphnn.graph.meshes.surface import Surface, unit
 from graphnn.graph.structured.bands import Band
 
 MAX_NODES, PART_NODES, MAX_EDGES = 150, 60, 1_500
@@ -28,6 +29,7 @@ class Scene:
     is_two_sets: bool = False
     is_in_a_row: bool = False
     is_to_scale: bool = True
+    has_entries: bool = False  # the lines end at the entries of one target's kernel
 
 
 def scene_of(graph: Graph, around: int | None, positions: ndarray | None) -> Scene:
@@ -36,7 +38,8 @@ def scene_of(graph: Graph, around: int | None, positions: ndarray | None) -> Sce
         graph, around = Band(*sizes, graph.least, graph.most, graph.is_bipartite), None  # type: ignore[call-arg, arg-type]
     edges = graph.endpoints().numpy(force=True)
     if graph.grids is not None and positions is None:
-        return _between_grids(graph, edges, around)
+        is_scattered = any(isinstance(sites, Mesh) for sites in graph.grids)
+        return (_on_a_mesh if is_scattered else _between_grids)(graph, edges, around)
     if graph.is_bipartite:
         return _two_columns(graph, edges, around)
     is_ordered = isinstance(graph, Band | Packed) and positions is None
@@ -133,6 +136,42 @@ def _between_grids(graph: Any, edges: ndarray, around: int | None) -> Scene:
     else:
         right[:, 0] += left[:, 0].max(initial=0) - right[:, 0].min() + 3
     return _two_sets([left, right], sources, targets, lines, kept, True)
+
+
+def seen(mesh: Mesh, facing: Any = None) -> ndarray:
+    """[N, 3]: to the right, up, and towards a viewer who looks from the direction `facing`."""
+    level = mesh.level
+    if not isinstance(level, Surface):
+        return level.points @ numpy.array([[0, -1, 0], [1, 0, 0]])
+    front = level.normals.mean(0) if facing is None else numpy.array(facing, float)
+    if front.shape != (3,) or (facing is not None and not front.any()):
+        raise ValueError(f"facing is a direction (x, y, z), not {facing}")
+    front = level.basis[0] if facing is None and front @ front < 0.3 else unit(front)
+    right = numpy.cross(level.basis[2], front)
+    right = unit(right) if right @ right > 1e-12 else level.basis[1]
+    return level.points @ numpy.stack([right, numpy.cross(front, right), front], axis=1)
+
+
+def _on_a_mesh(graph: Any, edges: ndarray, around: int | None) -> Scene:
+    """One target's kernel, by default in the middle, among the sources that it reads."""
+    source, target = graph.grids
+    if not (isinstance(source, Mesh) and isinstance(target, Mesh)):
+        return _two_columns(graph, edges, around)
+    if around is None:
+        middle = (numpy.array(target.size) - 1) / 2
+        around = int(numpy.square(target.level.chart - middle).sum(1).argmin())
+    facing = target.level.normals[around] if isinstance(target.level, Surface) else None
+    places, centre = seen(source, facing), seen(target, facing)[[around]]
+    nearest = numpy.square(places - centre).sum(1).argsort()[: PART_NODES // 2]
+    kept = numpy.flatnonzero(edges[1] == around)
+    sources = numpy.union1d(nearest, edges[0, kept])
+    entries = numpy.unique(graph.relation_ids().numpy(force=True)[kept], return_inverse=True)[1]
+    shares = numpy.zeros((entries.max(initial=-1) + 1, len(kept)))
+    shares[entries, numpy.arange(len(kept))] = graph.weights().numpy(force=True)[kept]
+    points = [places[sources, :2], shares @ places[edges[0, kept], :2]]
+    lines = numpy.stack([sources.searchsorted(edges[0, kept]), entries])
+    scene = _two_sets(points, sources, numpy.full(len(shares), around), lines, kept, True)
+    return replace(scene, has_entries=True)
 
 
 def _apart(edges: ndarray, targets: ndarray, degree: ndarray, around: int | None) -> ndarray:

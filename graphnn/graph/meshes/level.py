@@ -1,13 +1,14 @@
 """The sites of a mesh at one resolution, whatever they lie on."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy
 from numpy import ndarray
 
 from graphnn.graph.forms import KeepsForms
-from graphnn.graph.meshes.triangles import Read
+from graphnn.graph.meshes.triangles import Read, Triangles
 from graphnn.graph.structured.grid import Size
 from graphnn.graph.structured.resampling import Scaling
 from graphnn.graph.structured.stencils import Sliding
@@ -36,6 +37,10 @@ class Level(KeepsForms, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_forms": {}}
+
+    @cached_property
+    @abstractmethod
+    def triangles(self) -> Triangles: ...
 
     @abstractmethod
     def coarser(self, size: Size, stride: tuple[float, ...], offsets: Size) -> "Level":

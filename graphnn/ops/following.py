@@ -1,6 +1,7 @@
 """`using`: a graph that the attention and the recurrent layers of a whole model follow."""
 
 import math
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from graphnn.graph import Graph, as_graph
 from graphnn.graph.structured.bands import Band
 from graphnn.graph.structured.tokens import among_tokens, count_unread
 from graphnn.ops import messages
+from graphnn.ops.attention_layers import Place, place_of_call
 from graphnn.ops.core import propagate
 from graphnn.ops.edge_data import Matrix
 from graphnn.ops.reductions import Softmax
@@ -123,27 +125,40 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    message, graph = messages.MaskedAttention(scale), followed_graph(query.device)
-    keys, queries = key.shape[-2], query.shape[-2]
+    if isinstance(attn_mask, getattr(sys.modules.get("torch.nn.attention.bias"), "CausalBias", ())):
+        attn_mask = attn_mask._materialize(query.device)  # type: ignore[union-attr]
+    place = place_of_call() if is_following() else Place()
+    graph = None if place.is_cross else followed_graph(query.device)
+    message, keys, queries = messages.MaskedAttention(scale), key.shape[-2], query.shape[-2]
     if graph is None:
         own = Band(keys, queries, 0 if is_causal else None, None, keys != queries, query.device)
-        note(
-            own, message, "softmax", "dense", "scaled_dot_product_attention, which follows `using`"
-        )
+        why = "across two texts" if place.is_cross else "which follows `using`"
+        note(own, message, "softmax", "dense", f"scaled_dot_product_attention, {why}")
         return torch.ops.aten.scaled_dot_product_attention.default(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
-    mask = _by_key(attn_mask, keys)
+    mask, shape = _by_key(attn_mask, keys), (*query.shape[:-1], -1)
+    if place.new == 1 < queries:  # each is a head, for the one new token
+        mask = None if mask is None else _as_heads(mask.expand(*query.shape[:-1], keys))
+        query, queries, enable_gqa = _as_heads(query), 1, True
+    dropped = 0 if is_causal else max((place.seen or keys) - keys, 0)
     if mask is not None and queries < keys and graph.num_src == graph.num_dst:
-        keys = max(_count_filled(mask), queries)
-    skipped = count_unread(graph, keys, queries, is_causal)
-    tokens = among_tokens(graph, keys, queries, is_causal, mask is not None, skipped)
-    key, value = (x[..., skipped:keys, :] for x in (key, value))
+        keys = min(place.seen or max(_count_filled(mask), queries), keys)
+    skipped = max(count_unread(graph, dropped + keys, queries, is_causal), dropped)
+    tokens = among_tokens(graph, dropped + keys, queries, is_causal, mask is not None, skipped)
+    read = slice(skipped - dropped, keys)
+    key, value = key[..., read, :], value[..., read, :]
     query, key, value = _with_equal_heads(query, key, value, enable_gqa)
-    edge = None if mask is None else Matrix(_additive(mask[..., skipped:keys], query))
-    return propagate(
+    edge = None if mask is None else Matrix(_additive(mask[..., read], query))
+    out = propagate(
         tokens, message, Softmax(dropout_p), src=(key, value), dst=query, edge=edge, node_dim=-2
     )
+    return out.reshape(shape) if place.new == 1 else out
+
+
+def _as_heads(x: Tensor) -> Tensor:
+    """[B, heads, queries, D] -> [B, heads * queries, 1, D]"""
+    return x.flatten(1, 2).unsqueeze(2)
 
 
 def _by_key(mask: Tensor | None, keys: int) -> Tensor | None:

@@ -9,6 +9,7 @@ from helpers import assert_same, leaf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as attention
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -156,6 +157,53 @@ def test_nothing_is_ignored():
     for count in (3, 5):
         with pytest.raises(ValueError, match="does not fit"), gnn.using(scattered(count)):
             attention(x.mT, x.mT, x.mT)
+
+
+def test_a_layer_tells_a_cache_from_another_text():
+    layer = nn.MultiheadAttention(4, 2, batch_first=True).double()
+    x, other, graph, lifted = leaf(2, 9, 4), leaf(2, 2, 4), scattered(9), gnn.lift(layer)
+    with gnn.using(graph):
+        cached, across = (lifted(query, x, x)[0] for query in (x[:, -2:], other))
+    assert_close(cached, layer(x, x, x, attn_mask=~as_mask(graph))[0][:, -2:])
+    assert_close(across, layer(other, x, x)[0])
+
+
+def test_edges_and_torchs_causal_bias():
+    x, graph = leaf(1, 2, 12, 4), scattered(12)
+    with gnn.using(graph.edge_index):
+        found = attention(x[:, :, -3:], x, x, causal_lower_right(3, 12))
+    assert_close(found, attention(x, x, x, as_mask(graph).tril())[:, :, -3:])
+
+
+TINY = {"vocab_size": 50, "hidden_size": 16, "num_attention_heads": 4, "num_hidden_layers": 2}
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("window", [None, 6])
+@pytest.mark.parametrize("make", [scattered, lambda count: gnn.sliding_window(count, 3)])
+def test_generating_with_grouped_heads_padding_and_caches(cache, window, make):
+    transformers = pytest.importorskip("transformers")
+    options = {"intermediate_size": 8, "num_key_value_heads": 2, "initializer_range": 0.3}
+    config = transformers.MistralConfig(**TINY, **options, sliding_window=window)
+    model, graph = transformers.MistralForCausalLM(config).eval(), make(30)
+    tokens, mask = torch.randint(3, 50, (2, 5)), torch.tensor([[0, 0, 1, 1, 1], [1] * 5])
+    asked = {"output_logits": True, "return_dict_in_generate": True, "attention_mask": mask}
+    asked |= {"min_new_tokens": 5, "max_new_tokens": 5, "pad_token_id": 0}
+    with gnn.using(graph):
+        found = model.generate(tokens, cache_implementation=cache, **asked).logits
+        expected = model.generate(tokens, use_cache=False, **asked).logits
+    assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+def test_attention_across_two_texts_stays_whole():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"d_model": 16, "encoder_layers": 0, "decoder_layers": 1, "init_std": 0.3}
+    model = transformers.BartModel(transformers.BartConfig(vocab_size=50, **sizes)).eval()
+    for lengths in ((30, 3), (2, 3)):
+        source, target = (torch.randint(3, 50, (1, count)) for count in lengths)
+        with gnn.using(gnn.sliding_window(64, 3)):
+            found = model(source, decoder_input_ids=target).last_hidden_state
+        assert_close(found, model(source, decoder_input_ids=target).last_hidden_state)
 
 
 def pretrained(kind, name):

@@ -14,7 +14,7 @@ def among_tokens(
 
     A graph with those two counts is taken whole. As in torch, causal queries are the first.
     """
-    is_whole = (graph.num_src, graph.num_dst) == (keys, queries)
+    is_whole = (graph.num_src, graph.num_dst) == (keys, queries) and not skipped
     # A text grows token by token. Other calls with too few tokens are a mistake.
     may_grow = isinstance(graph, Band) or is_causal or is_masked or queries < keys or keys == 1
     if not (is_whole or (may_grow and queries <= keys <= graph.num_src == graph.num_dst)):
@@ -30,9 +30,15 @@ def among_tokens(
 
     def build() -> Graph:
         sources, targets = graph.edge_index
-        is_kept = (sources < keys) & (targets >= offset) & (targets < offset + queries)
+        is_kept = (
+            (sources >= skipped)
+            & (sources < keys)
+            & (targets >= offset)
+            & (targets < offset + queries)
+        )
         is_kept &= (sources <= targets) | (not is_causal)
-        return Graph(torch.stack([sources, targets - offset])[:, is_kept], (keys, queries))
+        edges = torch.stack([sources - skipped, targets - offset])
+        return Graph(edges[:, is_kept], (keys - skipped, queries))
 
     return graph.derive("causal part", build) if is_whole else build()
 

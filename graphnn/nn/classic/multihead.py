@@ -46,7 +46,8 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
         if is_causal and attn_mask is not None:  # then it is a hint that the mask is causal
             is_causal = graph is None and key_padding_mask is None and not (need_weights or extra)
             mask = None if is_causal else mask
-        if graph is None and (followed := followed_graph(q.device)) is not None:
+        followed = followed_graph(q.device) if graph is None else None
+        if followed is not None and (keys == queries or self._continues(query, key, followed)):
             tokens = among_tokens(followed, keys, queries, is_causal, mask is not None)
         else:
             tokens = _token_graph(graph, is_causal, keys, queries, q.device)
@@ -75,6 +76,14 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
             weights = weights.mean(1) if average_attn_weights else weights
             weights = weights if is_batched else weights.squeeze(0)
         return out, weights
+
+    def _continues(self, query: Tensor, key: Tensor, graph: Graph) -> bool:
+        """Whether the queries are the last keys and no other text, or `graph` is made for them."""
+        axis = int(self.batch_first and query.dim() == 3)
+        keys, queries = key.shape[axis], query.shape[axis]
+        if (graph.num_src, graph.num_dst) == (keys, queries):
+            return True
+        return queries < keys and key.narrow(axis, keys - queries, queries).equal(query)
 
     def _heads(self, query: Tensor, key: Tensor, value: Tensor, is_flat: bool) -> Any:
         """The projections, each [B, heads, tokens, C] or [B heads, tokens, C]."""

@@ -254,8 +254,20 @@ def _register_with_torch() -> None:
         named.impl(name, partial(_cast, getattr(aten, name).default), "AutocastPrivateUse1")
     Tensor.__deepcopy__ = partialmethod(_deep_copy, Tensor.__deepcopy__)
     Tensor.__reduce_ex__ = partialmethod(_reduced, Tensor.__reduce_ex__)
+    torch.nn.Module._apply = partialmethod(_keeping_lazy, torch.nn.Module._apply)
     Tensor.pin_memory = _pin
     Tensor.is_pinned = lambda x: x.data_ptr() in _pinned
+
+
+def _keeping_lazy(module: Any, apply: Any, *args: Any, **options: Any) -> Any:
+    """A real GPU takes a parameter's data in place, so that a lazy one stays lazy."""
+    lazy = [name for name, own in module._parameters.items() if torch.nn.parameter.is_lazy(own)]
+    apply(module, *args, **options)
+    for name in lazy:
+        moved = module._parameters[name]
+        options = {"device": moved.device, "dtype": moved.dtype}
+        module._parameters[name] = torch.nn.UninitializedParameter(**options)
+    return module
 
 
 def _set_storage(*args: Any) -> Tensor:

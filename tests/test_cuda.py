@@ -174,6 +174,25 @@ def test_convolution_on_a_mask(groups):
     assert_near(found, expected, 1e-5)
 
 
+def test_a_model_on_a_mesh():
+    count = 3_000 if IS_REAL else 16
+    model, mesh = gnn.models.EncoderDecoder(2, 2, (4, 4), "bilinear"), gnn.Mesh.sphere(count)
+    x = torch.randn(1, 2, count, requires_grad=True)
+    moved, there = copy.deepcopy(model).to(DEVICE), x.detach().to(DEVICE).requires_grad_()
+    found = with_gradients(lambda: moved(mesh.signal(there)).image().cpu(), [there])
+    expected = with_gradients(lambda: model(mesh.signal(x)).image(), [x])
+    assert_near([each.cpu() for each in found], expected, 1e-3)
+
+
+def test_attention_follows_a_graph():
+    count, attention = 3_000 if IS_REAL else 40, nn.functional.scaled_dot_product_attention
+    x, at = torch.randn(1, 2, count, 16), torch.arange(count)
+    with gnn.using(gnn.sliding_window(count, 4)):
+        found = attention(*[x.to(DEVICE)] * 3).cpu()
+    expected = attention(x, x, x, (at[:, None] - at).abs() < 4)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+
+
 def test_a_lifted_pyg_model():
     model, edges = pyg.GAT(WIDTH, 16, 2, heads=2).to(DEVICE), random_edges(NODES, NODES, EDGES)
     x, edges = torch.randn(NODES, WIDTH, device=DEVICE, requires_grad=True), edges.to(DEVICE)

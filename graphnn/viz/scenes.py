@@ -140,9 +140,9 @@ def _between_grids(graph: Any, edges: ndarray, around: int | None) -> Scene:
 
 def seen(mesh: Mesh, facing: Any = None) -> ndarray:
     """[N, 3]: to the right, up, and towards a viewer who looks from the direction `facing`."""
-    level = mesh.level
+    level: Any = mesh.level
     if not isinstance(level, Surface):
-        return level.points @ numpy.array([[0, -1, 0], [1, 0, 0]])
+        return level.points @ level.axes.T @ numpy.array([[0, -1, 0], [1, 0, 0]])
     front = level.normals.mean(0) if facing is None else numpy.array(facing, float)
     if front.shape != (3,) or (facing is not None and not front.any()):
         raise ValueError(f"facing is a direction (x, y, z), not {facing}")

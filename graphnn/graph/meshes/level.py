@@ -30,7 +30,7 @@ class Level(KeepsForms, ABC):
     """[N, 2] or [N, 3]"""
     chart: ndarray
     """[N, 2]: where the sites lie in that image, in pixels."""
-    wraps = False
+    wraps = is_lattice = False
 
     def __init__(self) -> None:
         self._forms = {}
@@ -51,8 +51,8 @@ class Level(KeepsForms, ABC):
         """What each entry of a kernel reads."""
 
     @abstractmethod
-    def transposed(self, target: Any, rule: Sliding, rows: slice) -> Read:
-        """The same for a transposed convolution, to the finer `target`."""
+    def transposed(self, target: Any, rule: Sliding, size: Size, rows: slice) -> Read:
+        """The same for a transposed convolution, to a `target` of about that `size`."""
 
     @abstractmethod
     def resized(self, target: Any, rule: Scaling, rows: slice) -> Read:

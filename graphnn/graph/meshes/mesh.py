@@ -23,7 +23,7 @@ from graphnn.runtime.modes import outside_modes
 if TYPE_CHECKING:
     from graphnn.ops.sites.signal import Signal
 
-_MOST_CORNERS = 32
+_MOST_CORNERS, _MOST_PIXELS = 32, 1 << 30
 
 
 class Mesh(Sites):
@@ -54,10 +54,13 @@ class Mesh(Sites):
             if places.shape[1] == 2:
                 level: Level = Plane.of(places, corners, spacing)
             else:
-                level = Sphere.through(places, corners, spacing) or Surface.of(
-                    places, corners, spacing
-                )
-        as_count(math.prod(level.size), f"pixels at a spacing of {level.spacing.min():.3g}")
+                given = places, corners, spacing
+                level = Plane.level_with(*given) or Sphere.through(*given) or Surface.of(*given)
+        if math.prod(level.size) > _MOST_PIXELS:
+            raise ValueError(
+                f"the points span {level.size} pixels at a spacing of {level.spacing.min():.3g}; "
+                "look for a stray point, or pass a wider spacing"
+            )
         self._levels: tuple[Level, ...] = (level,)
 
     @staticmethod
@@ -133,6 +136,10 @@ class Mesh(Sites):
         return self._levels[-1]
 
     @property
+    def depth(self) -> int:
+        return len(self._levels)
+
+    @property
     def dense_size(self) -> Size:
         return (self.num_sites,)
 
@@ -150,6 +157,16 @@ class Mesh(Sites):
                     if count == len(self._levels)
                     else self._of(self._levels[:count], self._device)
                 )
+        return None
+
+    def refined_by(self, factors: tuple[float, ...]) -> "Mesh | None":
+        """The latest one that is so much finer, and of about that size. A lattice keeps torch's."""
+        if self._levels[0].is_lattice or max(factors) <= 1:
+            return None
+        for level in reversed(self._levels):
+            is_near = abs(numpy.multiply(self.size, factors) - level.size) < factors
+            if is_near.all() and numpy.allclose(level.spacing * factors, self.spacing, atol=0):
+                return self.finer(level.size)
         return None
 
     def coarser(self, size: Size, stride: tuple[float, ...], offsets: Size = (0, 0)) -> "Mesh":

@@ -26,16 +26,34 @@ from graphnn.graph.structured.stencils import Sliding
 _ON_LATTICE = 1e-2  # of a step, which leaves room for points in float32
 _SPARSEST_LATTICE = 4  # pixels for each site
 _AROUND = numpy.array([(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b])
-_ENCLOSING = 4  # so many of those around an empty pixel make it a hole
+_UPRIGHT, _FROM_ABOVE = numpy.eye(2), numpy.array([(0.0, -1, 0), (1, 0, 0)])  # down, and across
 
 
 class Plane(Level):
     """`origin` is the point of pixel (0, 0). Coarser levels have whole pixels, and so blur less."""
 
-    def __init__(self, chart: ndarray, size: Size, origin: ndarray, spacing: ndarray) -> None:
+    def __init__(
+        self,
+        chart: ndarray,
+        size: Size,
+        origin: ndarray,
+        spacing: ndarray,
+        axes: ndarray = _UPRIGHT,
+    ) -> None:
         super().__init__()
         self.chart, self.size, self.origin, self.spacing = chart, size, origin, spacing
-        self.points, self.is_lattice = origin + chart * spacing, chart.dtype.kind == "i"
+        self.axes, self.is_lattice = axes, chart.dtype.kind == "i"
+        self.points = origin + (chart * spacing) @ axes
+
+    @staticmethod
+    def level_with(points: ndarray, faces: ndarray | None, spacing: float | None) -> "Plane | None":
+        """For points [N, 3] of one height, as files store a flat mesh, seen from above."""
+        if numpy.ptp(points[:, 2]) > 1e-9 * numpy.ptp(points, axis=0).max():
+            return None
+        level = Plane.of(points @ _FROM_ABOVE.T, faces, spacing)
+        level.origin = numpy.append((level.origin @ _FROM_ABOVE)[:2], points[0, 2])
+        level.points, level.axes = points, _FROM_ABOVE
+        return level
 
     @staticmethod
     def of(points: ndarray, faces: ndarray | None, spacing: float | None) -> "Plane":
@@ -72,8 +90,9 @@ class Plane(Level):
         keys = numpy.unique(numpy.ravel_multi_index(tuple(pixels.T), size))
         for _ in range(0 if self.is_lattice else 2):  # scattered points leave pixels out by chance
             keys = _without_holes(keys, size)
-        origin = self.origin + (offsets + (numpy.array(stride) - 1) / 2) * self.spacing
-        return Plane(_pixels(keys, size), size, origin, self.spacing * stride)
+        shift = (offsets + (numpy.array(stride) - 1) / 2) * self.spacing
+        origin = self.origin + shift @ self.axes
+        return Plane(_pixels(keys, size), size, origin, self.spacing * stride, self.axes)
 
     def window(self, target: "Plane", rule: Sliding, rows: slice) -> Read:
         places = (target.chart[rows] * rule.stride - rule.before)[:, None] + kernel_offsets(rule)
@@ -90,9 +109,10 @@ class Plane(Level):
         anchors = numpy.arange(len(self.chart))[rows, None] if target is self else None
         return self._read(places, anchors, REACH if rule.padding_mode == "zeros" else math.inf)
 
-    def transposed(self, target: "Plane", rule: Sliding, rows: slice) -> Read:
+    def transposed(self, target: "Plane", rule: Sliding, size: Size, rows: slice) -> Read:
         """Which entries reach a site goes by its pixel."""
-        fine = target._whole_pixels()[rows, None] + rule.before - kernel_offsets(rule)
+        own = numpy.minimum(target._whole_pixels()[rows, None], numpy.array(size) - 1)
+        fine = own + rule.before - kernel_offsets(rule)
         places, rests = numpy.divmod(fine, rule.stride)
         return self._read(numpy.where(rests.any(2, keepdims=True), -1, places), None, REACH)
 
@@ -138,7 +158,7 @@ class Plane(Level):
             found = self._between(places[is_inside], own, reach)
             rows = numpy.where(is_inside, is_inside.cumsum().reshape(is_inside.shape) - 1, -1)
         else:
-            is_inside &= ((places >= 0) & (places < self.size)).all(-1)
+            is_inside &= _is_within(places, self.size)
             rows = numpy.full(is_inside.shape, -1)
             rows[is_inside], keys = pandas.factorize((places @ (self.size[1], 1))[is_inside])
             found = self._at_keys(keys, reach)
@@ -194,14 +214,19 @@ def _to_the_borders(pixels: ndarray, size: Size) -> ndarray:
 
 
 def _without_holes(keys: ndarray, size: Size) -> ndarray:
+    """With each pixel that lies between two of them, or between one and the border."""
     if len(keys) == math.prod(size):
         return keys
-    around = (_pixels(keys, size)[:, None] + _AROUND).reshape(-1, 2)
-    around = around[((around >= 0) & (around < size)).all(1)]
-    found, counts = numpy.unique(around @ (size[1], 1), return_counts=True)
-    pixels = _pixels(found, size)
-    borders = ((pixels == 0) | (pixels == numpy.array(size) - 1)).sum(1)  # there, fewer are around
-    return numpy.union1d(keys, found[counts + borders >= _ENCLOSING])
+    pixels, found = _pixels(keys, size), [keys]
+    for step in _AROUND:
+        between, beyond = pixels + step, pixels + 2 * step
+        is_hole = numpy.isin(beyond @ (size[1], 1), keys) | ~_is_within(beyond, size)
+        found.append(between[is_hole & _is_within(between, size)] @ (size[1], 1))
+    return numpy.unique(numpy.concatenate(found))
+
+
+def _is_within(pixels: ndarray, size: Size) -> ndarray:
+    return ((pixels >= 0) & (pixels < size)).all(-1)
 
 
 def _lattice_steps(points: ndarray) -> ndarray | None:
@@ -216,4 +241,10 @@ def _lattice_steps(points: ndarray) -> ndarray | None:
     steps = numpy.where(steps > 0, steps, steps.max() or 1.0)
     places = (points - points.min(0)) / steps
     is_dense = (places.max(0) + 1).prod() <= _SPARSEST_LATTICE * len(points)
-    return steps if is_dense and abs(places - places.round()).max() < _ON_LATTICE else None
+    if not is_dense or abs(places - places.round()).max() >= _ON_LATTICE:
+        return None
+    # In a hexagonal lattice no site has a neighbour along an axis.
+    width = round(places[:, 1].max()) + 2
+    keys = numpy.unique(places.round() @ (width, 1))
+    has_neighbours = numpy.isin(keys + 1, keys).any() or numpy.isin(keys + width, keys).any()
+    return steps if has_neighbours and len(keys) == len(points) else None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from graphnn.graph.graph import Graph
 from graphnn.graph.meshes.mesh import Mesh
-from graphnn.graph.meshes.triangles import Read
+from graphnn.graph.meshes.triangles import Read, tree_of
 from graphnn.graph.structured import resampling, stencils
 from graphnn.graph.structured.bands import Structured
 from graphnn.graph.structured.grid import Grid, PerAxis, Size
@@ -36,20 +36,15 @@ class Reading(Structured):
         taps: int,
         read: Callable[[slice], Read],
         takes_nearest: bool = False,
+        name: Hashable = None,
     ) -> None:
         self.source, self.target, self.grids = source, target, (source, target)
         self.rule, self.taps, self._read, self._takes_nearest = rule, taps, read, takes_nearest
         # The newer of two levels keeps the edges, and is kept by the other.
-        owner = max((source, target), key=lambda sites: len(getattr(sites, "_levels", ())))
-        name: Hashable = (
-            rule,
-            owner is source,
-            source.size,
-            target.size,
-            takes_nearest,
-            source.device,
-        )
-        forms: dict[Hashable, Any] = owner.level.derive(name, dict)  # type: ignore[attr-defined]
+        self._name, depth = name, target.depth if isinstance(target, Mesh) else 0
+        owner: Any = target if depth > source.depth else source
+        key = name, rule, source.depth, depth, target.size, takes_nearest, source.device
+        forms: dict[Hashable, Any] = owner.level.derive(key, dict)
         counts = source.num_sites, target.num_sites
         super().__init__(*counts, source is not target, source.device, forms)
 
@@ -75,12 +70,14 @@ class Reading(Structured):
         return present.fill_(self.taps) if counts_padding and any(self.rule.before) else present
 
     def nearest(self) -> "Reading":
-        return Reading(self.source, self.target, self.rule, self.taps, self._read, True)
+        return Reading(self.source, self.target, self.rule, self.taps, self._read, True, self._name)
 
     def to(self, device: torch.device | str) -> Graph:
         source, target = self.source.to(device), self.target.to(device)
         target = source if self.target is self.source else target
-        return Reading(source, target, self.rule, self.taps, self._read, self._takes_nearest)
+        return Reading(
+            source, target, self.rule, self.taps, self._read, self._takes_nearest, self._name
+        )
 
     def __repr__(self) -> str:
         return f"{self.source} read at {self.taps} place(s) for each of {self.num_dst} sites"
@@ -112,27 +109,55 @@ class Reading(Structured):
 
 
 def window(mesh: Mesh, *arguments: Any) -> Reading:
-    rule, taps = (rule := stencils.sliding(2, *arguments)), math.prod(rule.kernel_size)
-    size, target = stencils.coarse_size(mesh, rule), mesh
-    if size != mesh.size or max(rule.stride) > 1:
+    return window_of(mesh, *stencils.sliding(2, *arguments))
+
+
+def window_of(mesh: Mesh, *fields: Any) -> Reading:
+    """What undoes a padding, or makes up for a rounded size, returns to the earlier mesh."""
+    size = stencils.coarse_size(mesh, rule := Sliding(*fields))
+    target = mesh.finer(size) if max(rule.stride) == 1 else None
+    if target is None or not numpy.allclose(target.spacing, mesh.spacing, rtol=0.2, atol=0):
         target = mesh.coarser(size, rule.stride, rule.offsets(mesh.size, size))
-    return Reading(mesh, target, rule, taps, partial(mesh.level.window, target.level, rule))
+    read = partial(mesh.level.window, target.level, rule)
+    return Reading(mesh, target, rule, math.prod(rule.kernel_size), read)
+
+
+def pooling_window(mesh: Mesh, *arguments: Any) -> Reading:
+    """A window that falls between the sites takes the nearest, so that no zero is made up."""
+    plain: Any = window(mesh, *arguments)
+    if any(2 * n > k for n, k in zip(plain.rule.before, plain.rule.kernel_size, strict=True)):
+        raise ValueError(f"the padding of a pooling must be at most half its kernel: {plain.rule}")
+
+    def read(rows: slice) -> Read:
+        sites, weights = mesh.level.window(plain.target.level, plain.rule, rows)
+        if len(empty := numpy.flatnonzero(~weights.any((1, 2)))):
+            nearest = tree_of(mesh.level.points).query(plain.target.level.points[rows][empty])[1]
+            sites[empty, 0, 0], weights[empty, 0, 0] = nearest, 1
+        return Read(sites, weights)
+
+    return Reading(mesh, plain.target, plain.rule, plain.taps, read, name="pooling")
 
 
 def refined(mesh: Mesh, rule: Sliding, size: Size, fills_windows: bool = False) -> Mesh:
-    return mesh.finer(size) or mesh.coarser(size, _ratios(mesh.size, size))
+    return _resized(mesh, size, rule.stride)
+
+
+def _resized(mesh: Mesh, size: Size, factors: Any) -> Mesh:
+    """Scattered points have no size of their own, so a factor returns to them despite rounding."""
+    earlier = mesh.finer(size) or (mesh.refined_by(factors) if factors else None)
+    return earlier or mesh.coarser(size, _ratios(mesh.size, size))
 
 
 def transposed_window(mesh: Mesh, *arguments: Any) -> Reading:
     rule, size = stencils.transposed_rule(mesh.size, *arguments)
     target = refined(mesh, rule, size)
-    read = partial(mesh.level.transposed, target.level, rule)
-    return Reading(mesh, target, ("transposed", rule), math.prod(rule.kernel_size), read)
+    read = partial(mesh.level.transposed, target.level, rule, size)
+    return Reading(mesh, target, rule, math.prod(rule.kernel_size), read, name=("up", size))
 
 
 def interpolation(mesh: Mesh, *arguments: Any) -> Reading:
     size, rule = resampling.scaling(mesh, *arguments)
-    target = mesh.finer(size) or mesh.coarser(size, _ratios(mesh.size, size))
+    target = _resized(mesh, size, rule.scale)
     read, copies = partial(mesh.level.resized, target.level, rule), rule.mode not in AXES_OF_MODE
     return Reading(mesh, target, rule, read(slice(1)).sites.shape[1], read, copies)
 
@@ -171,7 +196,8 @@ def _ratios(old: Size, new: Size) -> tuple[float, ...]:
 
 VERSIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     stencils.window: window,
-    stencils.pooling_window: window,
+    stencils.window_of: window_of,
+    stencils.pooling_window: pooling_window,
     stencils.transposed_window: transposed_window,
     stencils.refined: refined,
     resampling.interpolation: interpolation,

@@ -13,6 +13,7 @@ from graphnn.graph.meshes.triangles import Read, Triangles
 from graphnn.graph.structured.grid import Size
 
 _ROUND, _FLATTEST = 1e-4, 100  # of the radius; that radius over the points' extent
+_NEARLY = 0.02  # of the radius, for a whole sphere such as the Earth
 _BAND = 1.15
 """Rings whose lengths are this near share their longitudes, so that kernels land on sites."""
 _WHOLE = 0.5  # the length of the mean normal of a hemisphere
@@ -36,13 +37,12 @@ class Sphere(Surface):
         centre = mean + extent * numpy.linalg.lstsq(terms, numpy.square(own).sum(1))[0][:3]
         radii = numpy.linalg.norm(points - centre, axis=1)
         radius = float(radii.mean())
-        if numpy.ptp(radii) > _ROUND * min(radius, 10 * extent) or radius > _FLATTEST * extent:
-            return None
-        normals = (points - centre) / radii[:, None]
+        normals = unit(points - centre)
         wraps = bool(numpy.linalg.norm(normals.mean(0)) < _WHOLE + 0.05)
-        level = Sphere(
-            normals, centre, radius, numpy.eye(3) if wraps else basis_for(normals), wraps
-        )
+        room = _NEARLY * radius if wraps else _ROUND * min(radius, 10 * extent)
+        if numpy.ptp(radii) > room or radius > _FLATTEST * extent:
+            return None
+        level = Sphere(normals, centre, radius, numpy.eye(3) if wraps else _facing(normals), wraps)
         if faces is not None:
             level.triangles = Triangles(level.points, faces)
         level.measured(spacing)
@@ -50,11 +50,13 @@ class Sphere(Surface):
             level.spacing = numpy.full(2, spacing or level.triangles.spacing())
             height = max(round(math.pi * radius / level.spacing[0]), 1)
             level.size, level.middle = (height, 2 * height), numpy.zeros(2)
+        level.points = points
         return level
 
     @cached_property
     def triangles(self) -> Triangles:
-        found = Triangles(self.points, triangles.on_sphere(self.normals).faces)
+        places = self.centre + self.radius * self.normals
+        found = Triangles(places, triangles.on_sphere(self.normals).faces)
         found.has_chinks = True
         return found
 
@@ -79,7 +81,9 @@ class Sphere(Surface):
             east = east / numpy.cos(south).clip(1e-9)
         normals = directions(south, east) @ self.basis
         places = self.centre + self.radius * normals
-        return self.triangles.read(places, normals, None, REACH * self.spacing.max())
+        sites, weights = self.triangles.read(places, normals, None, REACH * self.spacing.max())
+        is_near_side = numpy.vecdot(self.normals[sites[:, 0]], normals) > 0.5
+        return Read(sites, weights * is_near_side[:, None])
 
     def moved(self, points: ndarray, normals: ndarray, steps: ndarray) -> tuple[ndarray, ndarray]:
         """Along great circles."""
@@ -112,6 +116,15 @@ class Sphere(Surface):
         kept = numpy.unique(south + 1j * east)
         normals = directions(kept.real, kept.imag) @ self.basis
         return Sphere(normals, self.centre, self.radius, self.basis, self.wraps)
+
+
+def _facing(normals: ndarray) -> ndarray:
+    """The basis of a patch. z is north, unless the patch has a pole in it."""
+    front = unit(normals.mean(0))
+    if abs(front[2]) >= (normals @ front).min():
+        return basis_for(normals)
+    front = unit(front * (1, 1, 0))
+    return numpy.stack([front, numpy.cross((0, 0, 1), front), numpy.eye(3)[2]])
 
 
 def directions(south: ndarray, east: ndarray) -> ndarray:

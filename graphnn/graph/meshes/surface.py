@@ -22,7 +22,8 @@ from graphnn.graph.structured.grid import Size
 from graphnn.graph.structured.resampling import Scaling
 from graphnn.graph.structured.stencils import Sliding
 
-_LYING = 0.9  # the mean part of the normals along z, from which y is up instead
+_LYING = 0.7  # the part of the mean normal's direction along z, from which y is up instead
+_OPEN = 0.3  # the length of the mean normal, below which a surface has no front
 _OWN = 0.5  # in spacings: how far beyond the boundary its sites stand for the signal
 _FITTED = 12  # neighbours, for a normal
 
@@ -68,7 +69,10 @@ class Surface(Level):
 
     def coarser(self, size: Size, stride: tuple[float, ...], offsets: Size) -> "Surface":
         if min(stride) < 1:
-            raise ValueError("on a surface, a signal returns only to a mesh that it came from")
+            raise ValueError(
+                "on a surface, a signal returns only to a mesh that it came from; "
+                "upsample by a scale_factor, or to the size of an earlier signal"
+            )
         shift = offsets + (numpy.multiply(size, stride) - self.size) / 2
         spacing, middle = self.spacing * stride, self.middle + shift * self.spacing
         level = copy(self) if max(stride) == 1 else self._thinned(size, spacing, middle)
@@ -82,7 +86,7 @@ class Surface(Level):
         reach = _OWN if rule.padding_mode == "zeros" else math.inf
         return self._around(target, rows, offsets, reach)
 
-    def transposed(self, target: "Surface", rule: Sliding, rows: slice) -> Read:
+    def transposed(self, target: "Surface", rule: Sliding, size: Size, rows: slice) -> Read:
         """Every entry reaches every site, with the share that it has on a grid."""
         offsets = kernel_offsets(rule)
         found = self._around(target, rows, (offsets[-1] / 2 - offsets) * target.spacing, REACH)
@@ -137,11 +141,11 @@ def unit(vectors: ndarray) -> ndarray:
 
 
 def basis_for(normals: ndarray) -> ndarray:
-    """z is up, unless the surface faces that way. The viewer faces what there is of it."""
-    up = numpy.eye(3)[1 if abs(normals[:, 2]).mean() > _LYING else 2]
-    front = normals.mean(0) - up * (normals.mean(0) @ up)
-    front = unit(front) if numpy.linalg.norm(front) > 0.1 else numpy.eye(3)[0]
-    return numpy.stack([front, numpy.cross(up, front), up])
+    """The viewer faces what there is of the surface. z is up, unless it faces that way."""
+    front = normals.mean(0)
+    front = unit(front) if numpy.linalg.norm(front) > _OPEN else numpy.eye(3)[0]
+    right = unit(numpy.cross(numpy.eye(3)[1 if abs(front[2]) > _LYING else 2], front))
+    return numpy.stack([front, right, numpy.cross(front, right)])
 
 
 def _normals_of_faces(points: ndarray, faces: ndarray) -> ndarray:

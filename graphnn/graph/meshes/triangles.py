@@ -11,6 +11,7 @@ from graphnn.graph.csr import sort_by_row
 from graphnn.runtime.interrupts import import_whole
 
 _NEAR, _LONGEST = 6, 3.0  # an edge over so many times the distance to that neighbour spans a gap
+_THIN = 0.6
 _FAN = 32
 _OPEN = 0.8 * numpy.pi  # a place with no site within so wide an angle is outside
 _TYPICAL = 8  # times the median area
@@ -56,7 +57,16 @@ class Triangles:
         return float(2 * self.areas[is_typical].mean()) ** 0.5
 
     def nearest(self, queries: ndarray) -> ndarray:
-        return self.tree.query(queries, workers=torch.get_num_threads())[1]
+        """Among the corners, if there are any."""
+        tree, sites = self._joined
+        return sites[tree.query(queries, workers=torch.get_num_threads())[1]]
+
+    @cached_property
+    def _joined(self) -> tuple[Any, ndarray]:
+        sites = numpy.flatnonzero(numpy.bincount(self.faces.ravel()))
+        if len(sites) in (0, len(self.points)):
+            return self.tree, numpy.arange(len(self.points))
+        return tree_of(self.points[sites]), sites
 
     def read(
         self, queries: ndarray, normals: ndarray, anchors: ndarray | None, reach: float
@@ -164,8 +174,13 @@ def _without_gaps(points: ndarray, faces: ndarray, tree: Any = None) -> Triangle
     """Less those that bridge a hole or a bay."""
     tree = tree or tree_of(points)
     local = neighbours(tree, _NEAR)[0][:, -1]
-    lengths = numpy.linalg.norm(points[faces] - points[numpy.roll(faces, 1, axis=1)], axis=2)
-    return Triangles(points, faces[lengths.max(1) <= _LONGEST * local[faces].max(1)], tree)
+    sides = points[faces] - points[numpy.roll(faces, 1, axis=1)]
+    is_long = numpy.linalg.norm(sides, axis=2).max(1) > _LONGEST * local[faces].max(1)
+    # Behind the rim of a hole lie other points. On a survey line, or near a pole, all are on a rim.
+    rim, share = numpy.unique(faces[is_long]), numpy.zeros(len(points))
+    near = tree.query(points[rim], [*range(1, min(_FAN, tree.n) + 1)])[1]
+    share[rim] = numpy.isin(near, rim).mean(1)
+    return Triangles(points, faces[~is_long | (share[faces].mean(1) > _THIN)], tree)
 
 
 def _distinct(rows: ndarray) -> ndarray:

@@ -1,5 +1,6 @@
 """What a `Grid` and a `Mesh` share, which is all that a layer knows of either."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -67,6 +68,11 @@ class Sites(ABC):
     def keeps_rows(self) -> bool:
         """Whether a signal has a row for each site, and not the layout of torch's operators."""
         return self.is_masked
+
+    @property
+    def fills_image(self) -> bool:
+        """Whether there is a site for about each pixel of `size`."""
+        return not self.is_masked and self.num_sites >= 0.95 * math.prod(self.size)
 
     @property
     def dense_size(self) -> tuple[int, ...]:

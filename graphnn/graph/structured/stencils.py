@@ -199,7 +199,12 @@ def window(grid: Grid, *arguments: Any) -> Window:
 
     A site that its block's window does not read belongs to the nearest one that does, as well.
     """
-    rule = sliding(len(grid.size), *arguments)
+    return window_of(grid, *sliding(len(grid.size), *arguments))
+
+
+def window_of(grid: Grid, *fields: Any) -> Window:
+    """The same for the fields of a `Sliding`, whose two sides may be padded differently."""
+    rule = Sliding(*fields)
     size = coarse_size(grid, rule)
     strays = _strays(rule, grid.size, size, grid.wrap, False) if grid.is_masked else ()
     if size == grid.size and set(rule.stride) == {1} and not strays:

@@ -13,11 +13,18 @@ from torch.nn import functional
 
 from graphnn.graph.structured import shared
 from graphnn.graph.structured.resampling import AXES_OF_MODE, adaptive, interpolation, unpooling
-from graphnn.graph.structured.stencils import pooling_window, transposed_window, window
+from graphnn.graph.structured.stencils import (
+    Sliding,
+    pooling_window,
+    transposed_window,
+    window,
+    window_of,
+)
 from graphnn.nn.classic.on_grids import Sites, like, read
 from graphnn.ops import Signal, messages, propagate
 from graphnn.ops.edge_data import Average, Interpolated
 from graphnn.ops.nodes.normalization import batch_norm
+from graphnn.ops.sites.channels import CHANNEL_HANDLERS
 from graphnn.ops.sites.pooling import max_with_indices, unpool
 from graphnn.ops.sites.signal import HANDLERS
 
@@ -112,13 +119,44 @@ def interpolate(
     return like(input, propagate(graph, messages.copy, "mean" if mode == "area" else "sum", src=x))
 
 
+def _pad(input: Signal, pad: Any, mode: str = "constant", value: float | None = None) -> Any:
+    """A window of one entry."""
+    dims = len(input.grid.size)
+    if value or len(pad) > 2 * dims or min(pad) < 0 or input.grid.is_masked:
+        return NotImplemented
+    sides, ones = [*pad, *[0] * (2 * dims - len(pad))][::-1], (1,) * dims
+    if not any(sides):
+        return input
+    mode = "zeros" if mode == "constant" else mode
+    rule = Sliding(ones, ones, (*sides[1::2],), (*sides[::2],), ones, mode, False)
+    graph = shared.on_grid(input.grid, window_of, rule)
+    weight = input.values.new_ones(input.shape[1], 1, *ones)
+    return propagate(graph, messages.Filter(weight, len(weight)), src=input)
+
+
+def _pixel_shuffle(input: Signal, upscale_factor: int) -> Signal:
+    groups, weight = input.shape[1] // upscale_factor**2, _one_pixel_each(input, upscale_factor)
+    return conv_transpose(
+        2, input, weight.repeat(groups, 1, 1, 1), None, upscale_factor, 0, 0, groups
+    )
+
+
+def _pixel_unshuffle(input: Signal, downscale_factor: int) -> Signal:
+    groups, weight = input.shape[1], _one_pixel_each(input, downscale_factor)
+    return conv(2, input, weight.repeat(groups, 1, 1, 1), None, downscale_factor, groups=groups)
+
+
+def _one_pixel_each(input: Signal, side: int) -> Tensor:
+    return torch.eye(side**2, dtype=input.dtype, device=input.device).view(-1, 1, side, side)
+
+
 def _over_sites(
-    reduce: str, input: Signal, dim: Any = None, keepdim: bool = False, **rest: Any
+    reduce: str, function: Any, input: Signal, dim: Any = None, keepdim: bool = False, **rest: Any
 ) -> Any:
-    """`mean`, `sum`, `amax` or `amin` over all the axes of the grid."""
+    """`mean`, `sum`, `amax` or `amin` over all the axes of the grid, or else over the channels."""
     axes = dim if isinstance(dim, tuple | list) else [] if dim is None else [dim]
     if rest or sorted(axis % input.ndim for axis in axes) != list(range(2, input.ndim)):
-        return NotImplemented
+        return CHANNEL_HANDLERS[function](input, dim, keepdim, **rest)
     out = propagate(
         shared.on_grid(input.grid, adaptive, (1,)), messages.copy, reduce, src=input
     ).dense()
@@ -133,6 +171,7 @@ def _drop_channels(
 
 
 def _register() -> None:
+    HANDLERS.update(CHANNEL_HANDLERS)
     pools = max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool, max_unpool
     for dims in (1, 2, 3):
         for ours in (conv, conv_transpose, *pools):
@@ -143,7 +182,9 @@ def _register() -> None:
         HANDLERS[getattr(functional, f"dropout{dims}d")] = _drop_channels
     for name, reduce in {"mean": "mean", "sum": "sum", "amax": "max", "amin": "min"}.items():
         for owner in (torch, Tensor):
-            HANDLERS[getattr(owner, name)] = partial(_over_sites, reduce)
+            HANDLERS[getattr(owner, name)] = partial(_over_sites, reduce, getattr(owner, name))
+    HANDLERS.update({functional.pad: _pad, functional.pixel_shuffle: _pixel_shuffle})
+    HANDLERS[functional.pixel_unshuffle] = _pixel_unshuffle
     HANDLERS.update({functional.interpolate: interpolate, functional.batch_norm: batch_norm})
 
 

@@ -232,8 +232,112 @@ def test_copies_and_compiled_models():
         ((torch.rand(9, 2), [[0, 1]]), "corners"),
         ((torch.rand(9, 2), None, 0), "above 0"),
         ((torch.rand(9, 2), None, 1e-9), "pixels at a spacing"),
+        ((torch.cat([torch.rand(999, 2), torch.full((1, 2), -9999)]),), "stray point"),
     ],
 )
 def test_bad_input(arguments, words):
     with pytest.raises(ValueError, match=words):
         gnn.Mesh(*arguments)
+
+
+class Block(nn.Module):
+    """What models for images have beside convolutions."""
+
+    def __init__(self):
+        super().__init__()
+        self.padded = nn.Sequential(nn.ReflectionPad2d(1), nn.Conv2d(4, 4, 3), nn.GroupNorm(2, 4))
+        self.up = nn.Sequential(nn.PixelUnshuffle(2), nn.InstanceNorm2d(16), nn.PixelShuffle(2))
+        self.last = nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 4), nn.GELU())
+        self.pool = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Conv2d(4, 1, 1))
+
+    def forward(self, x):
+        x = x + self.up(self.padded(x))
+        x = x + self.last(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        gate, value = x.chunk(2, dim=1)
+        wide = functional.interpolate(self.pool(x), x.shape[2:], mode="bilinear")
+        parts = [wide, gate.softmax(1) * value, x[:, 1:3], x.max(1, keepdim=True).values]
+        return torch.cat([*parts, x.mean(1, keepdim=True), functional.normalize(x)], 1)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Block(),
+        nn.ZeroPad2d((0, 1, 2, 3)),
+        nn.Flatten(2),
+        nn.LocalResponseNorm(2),
+        nn.ChannelShuffle(2),
+    ],
+    ids=type,
+)
+def test_a_lattice_takes_norms_padding_and_work_on_channels(layer):
+    assert_like_torch(layer, (10, 14))
+
+
+@pytest.mark.parametrize("points", [torch.rand(5_000, 2), gnn.Mesh.sphere(5_000).points], ids=len)
+def test_a_u_net_returns_to_points_of_any_number(points):
+    mesh, up = gnn.Mesh(points), gnn.nn.ConvTranspose2d(1, 1, 2, 2, bias=False)
+    nn.init.constant_(up.weight, 1)
+    ones = mesh.signal(torch.ones(1, 1, 5_000))
+    coarse = functional.max_pool2d(functional.max_pool2d(ones, 2), 2)
+    assert (up(functional.interpolate(coarse, scale_factor=2)) - ones).dense().abs().max() < 1e-5
+    assert gnn.lift(Block())(mesh.signal(torch.randn(1, 4, 5_000))).grid == mesh
+
+
+def turned(points):
+    return points @ torch.tensor([[0.8, 0.6], [-0.6, 0.8]]).double()
+
+
+def survey_lines():
+    return pixels(12, 144) * torch.tensor([12, 1]) + 0.2 * torch.rand(12 * 144, 2)
+
+
+@pytest.mark.parametrize("make", [MESHES["disc"], lambda: gnn.Mesh(turned(pixels(40, 40)))])
+@pytest.mark.parametrize("pool", [functional.max_pool2d, functional.avg_pool2d])
+def test_pooling_makes_up_no_value(make, pool):
+    mesh = make()
+    out = pool(pool(mesh.signal(torch.full((1, 1, mesh.num_sites), -5.0)), 2), 2)
+    assert (functional.interpolate(out, mesh.size).dense() + 5).abs().max() < 1e-5
+
+
+def test_sobel_between_survey_lines():
+    points = survey_lines()
+    assert_finds_slopes(gnn.Mesh(points), ((points > 20) & (points < 110)).all(1))
+
+
+def test_a_hole_stays_open():
+    points = scattered(60)
+    mesh = gnn.Mesh(points[(points - 30).norm(dim=1) > 15])
+    assert not mesh.signal(torch.ones(1, 1, mesh.num_sites)).image()[..., 23:37, 23:37].any()
+
+
+def test_a_hexagonal_lattice_has_square_kernels():
+    rows, columns = pixels(40, 40).T
+    mesh = gnn.Mesh(torch.stack([rows * 0.75**0.5, columns + rows % 2 / 2], 1))
+    assert mesh.spacing == pytest.approx((0.93, 0.93), abs=0.02)
+
+
+@pytest.mark.parametrize("height", [0, 1])
+def test_terrain_is_seen_from_above(height):
+    flat = pixels(40, 40) / 4
+    mesh = gnn.Mesh(torch.cat([flat, height * flat[:, :1].sin()], 1))
+    down, across = slopes(mesh, flat[:, 1]).median(1).values
+    assert min(mesh.size) > 30 and abs(down + 1) < 0.01 and abs(across) < 0.01
+
+
+def test_the_earth_is_a_sphere():
+    points = gnn.Mesh.sphere(4_000).points * torch.tensor([6378, 6378, 6357])
+    mesh = gnn.Mesh(points)
+    assert mesh.size == (56, 112) and mesh.points.equal(points)
+
+
+def test_a_grid_of_latitudes_and_longitudes_with_its_poles():
+    north, east = (pixels(61, 120) * 3 - torch.tensor([90, 0])).deg2rad().T
+    x, y, z = north.cos() * east.cos(), north.cos() * east.sin(), north.sin()
+    steepest = slopes(gnn.Mesh(torch.stack([x, y, z], 1)), x).norm(dim=0)
+    assert (steepest - (1 - x**2).sqrt()).abs().max() < 0.02
+
+
+def test_a_hemisphere_leaves_the_other_empty():
+    points = gnn.Mesh.sphere(4_000).points[:2_000]
+    assert not gnn.Mesh(points).signal(torch.ones(1, 1, 2_000)).image()[..., 32:, :].any()

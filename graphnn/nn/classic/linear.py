@@ -10,6 +10,7 @@ from graphnn.graph.structured import shared
 from graphnn.nn.classic.on_edges import SparseLinear
 from graphnn.ops import Matrix, SparseFeatures, messages, propagate
 from graphnn.ops.edge_networks import rowwise
+from graphnn.ops.sites.channels import ChannelsLast
 
 
 @rowwise
@@ -32,6 +33,8 @@ class Linear(torch.nn.Linear):
         weight = self.weight
         if type(input) is SparseFeatures:
             return input.linear(weight, self.bias)
+        if type(input) is ChannelsLast:
+            return torch.nn.functional.linear(input, weight, self.bias)
         out_features, in_features = weight.shape
         graph = shared.complete_bipartite(in_features, out_features, weight.device)
         return propagate(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
+from graphnn.graph import Mesh
 from graphnn.graph.structured import resampling, shared
 from graphnn.graph.structured.sites import Sites
 from graphnn.kernels.cpu_only.sites.op import to_planes, to_rows
@@ -19,7 +20,7 @@ from graphnn.runtime.memory import reshaped
 HANDLERS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """The torch functions that are not pointwise but take a `Signal`, and what runs for each."""
 _FLATTENING = ("flatten", "view", "reshape")
-"""These take its image, if they give a row per sample, as before a `Linear`."""
+"""These take its image, if that has no gaps, or if they give a row per sample for a `Linear`."""
 
 
 class Signal:
@@ -140,7 +141,7 @@ def _dense(grid: Sites, rows: Tensor) -> Tensor:
 
 
 def _refusal(name: str) -> str:
-    return f"{name} is not pointwise, so it cannot take a Signal; call .dense() on it first"
+    return f"{name} cannot take a Signal in this way; call .dense() or .image() on it first"
 
 
 def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -152,12 +153,19 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
         is_pixel = all(set(x.grid.size) == {1} for x in signals)  # as good as a plain tensor
         if signals and (is_pixel or name in _FLATTENING):
             out = _call(function, args, kwargs, lambda x: x.image() if type(x) is Signal else x)
-            if is_pixel or (out.dim() == 2 and len(out) == signals[0].shape[0]):
+            is_by_sample = not is_pixel and out.dim() == 2 and len(out) == signals[0].shape[0]
+            if is_pixel or is_by_sample or signals[0].grid.fills_image:
                 return out
         raise TypeError(_refusal(name))
     if writes_in_place(name) and not isinstance(args[0], Signal):
         raise TypeError(f"{name} cannot write a Signal into a tensor; call .dense() on it first")
-    return Signal(signals[0].grid, _call(function, args, kwargs, partial(_beside, signals[0])))
+    lead = _leading(signals)
+    return Signal(lead.grid, _call(function, args, kwargs, partial(_beside, lead)))
+
+
+def _leading(signals: list[Signal]) -> Signal:
+    """That whose sites the result has: one on a mesh, beside which the others may be images."""
+    return next((x for x in signals if type(x.grid) is Mesh), signals[0])
 
 
 def _call(function: Any, args: Any, kwargs: Any, convert: Callable[[Any], Any]) -> Any:
@@ -167,6 +175,8 @@ def _call(function: Any, args: Any, kwargs: Any, convert: Callable[[Any], Any]) 
 def _beside(signal: Signal, operand: Any) -> Any:
     """`operand` laid out like the values of `signal`."""
     grid = signal.grid
+    if type(grid) is Mesh and (image := _as_image(operand, grid.size)) is not None:
+        return grid.from_image(image).values
     if isinstance(operand, Signal):
         if operand.grid is not grid and operand.grid != grid:
             raise ValueError(
@@ -191,10 +201,22 @@ def _beside(signal: Signal, operand: Any) -> Any:
     return embedding(grid.places() // math.prod(grid.size), operand.reshape(shape[:2])).unsqueeze(1)
 
 
+def _as_image(operand: Any, size: tuple[int, ...]) -> Tensor | None:
+    """[B, C, *size], for such as a pooled branch that was brought back to that size."""
+    if isinstance(operand, Signal) and not operand.grid.keeps_rows:
+        operand = operand.values
+    is_image = isinstance(operand, Tensor) and operand.is_floating_point() and operand.dim() <= 4
+    if not (is_image and operand.shape[-2:] == size != (1, 1)):
+        return None
+    return operand.reshape(*[1] * (4 - operand.dim()), *operand.shape)
+
+
 def _concatenate(tensors: Any, dim: int = 0, axis: int | None = None) -> Any:
-    first = tensors[0]
+    first = _leading([x for x in tensors if isinstance(x, Signal)])
     is_channels = (dim if axis is None else axis) in (1, 1 - first.ndim)
-    if not is_channels or not all(isinstance(x, Signal) for x in tensors):
+    if not is_channels or not all(
+        isinstance(x, Signal) or type(first.grid) is Mesh for x in tensors
+    ):
         raise TypeError("only Signals are joined, along the channels; call .dense() on them first")
     parts = [_beside(first, x) for x in tensors]
     return Signal(first.grid, torch.cat(parts, 2 if first.grid.keeps_rows else 1))

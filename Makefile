@@ -33,6 +33,8 @@ bench: .venv/.examples .venv/peers
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.classic
 	$(BIN)/python -m benchmarks.networks
+	$(BIN)/python -m benchmarks.meshes --jobs building steps
+	$(BIN)/python -m benchmarks.following
 	$(BIN)/python -m benchmarks.messages
 	$(BIN)/python -m benchmarks.lifted --memory
 	$(BIN)/python -m benchmarks.survey

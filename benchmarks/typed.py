@@ -17,9 +17,11 @@ import scipy.sparse
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
+from torch.nn import Module
 from torch.nn.functional import cross_entropy, dropout
 from torch_geometric.data import HeteroData
 from torch_geometric.transforms import ToUndirected
+from torch_geometric.utils import scatter
 
 import graphnn as gnn
 from benchmarks.links import until_no_gain
@@ -42,23 +44,25 @@ def acm_data() -> HeteroData:
 
 
 class Peer(torch.nn.Module):
-    """Two of PyG's layers. A kind without features has a learned vector for each node."""
+    """Two of PyG's layers. A node without features has its papers' mean, or a learned vector."""
 
-    def __init__(self, data: HeteroData, layer: Callable[[], torch.nn.Module]) -> None:
+    def __init__(self, data: HeteroData, layer: Callable[[], Module], learns_ids: bool) -> None:
         super().__init__()
         self.data, self.embed = data, torch.nn.Linear(data["paper"].x.shape[1], 64)
+        kinds = ("author", "subject") if learns_ids else ()
         self.vectors = torch.nn.ParameterDict(
-            {kind: 0.02 * torch.randn(data[kind].num_nodes, 64) for kind in ("author", "subject")}
+            {kind: 0.02 * torch.randn(data[kind].num_nodes, 64) for kind in kinds}
         )
         self.layers, self.head = torch.nn.ModuleList([layer(), layer()]), torch.nn.Linear(64, 3)
 
     def forward(self) -> Tensor:
-        h = {"paper": self.embed(self.data["paper"].x).relu(), **self.vectors}
+        h = {"paper": self.embed(self.data["paper"].x), **self.vectors}
+        for kind in ("author", "subject") if not self.vectors else ():
+            papers, own = self.data["paper", "has", kind].edge_index
+            h[kind] = scatter(h["paper"][papers], own, 0, self.data[kind].num_nodes, "mean")
         for layer in self.layers:
-            h = layer(
-                {k: dropout(x, 0.5, self.training) for k, x in h.items()}, self.data.edge_index_dict
-            )
-            h = {kind: x.relu() for kind, x in h.items()}
+            h = {kind: dropout(x, 0.5, self.training) for kind, x in h.items()}
+            h = {kind: x.relu() for kind, x in layer(h, self.data.edge_index_dict).items()}
         return self.head(h["paper"])
 
 
@@ -71,9 +75,17 @@ class OneLayer(torch.nn.Module):
         return self.conv(x, edge_index)
 
 
-def peer_accuracy(data: HeteroData, layer: Callable[[], torch.nn.Module]) -> float:
-    model, papers = Peer(data, layer), data["paper"]
-    optimizer = torch.optim.Adam(model.parameters(), 0.005, weight_decay=1e-3)
+def peer_accuracy(data: HeteroData, layer: Callable[[], Module]) -> float:
+    """On the test papers, at the setting that is best in validation."""
+    settings = product((False, True), (0, 1e-3, 2e-2))
+    runs = [trained(Peer(data, layer, learns_ids), decay) for learns_ids, decay in settings]
+    return max(runs, key=lambda run: run[0])[1]
+
+
+def trained(model: Peer, decay: float) -> tuple[float, float]:
+    """The accuracy on the validation and the test papers."""
+    papers = model.data["paper"]
+    optimizer = torch.optim.Adam(model.parameters(), 0.005, weight_decay=decay)
 
     def train() -> None:
         optimizer.zero_grad()
@@ -84,7 +96,7 @@ def peer_accuracy(data: HeteroData, layer: Callable[[], torch.nn.Module]) -> flo
         return float((model.eval()().argmax(1) == papers.y)[mask].float().mean())
 
     until_no_gain(model, train, partial(accuracy, papers.val_mask), 50)
-    return accuracy(papers.test_mask)
+    return accuracy(papers.val_mask), accuracy(papers.test_mask)
 
 
 def acm() -> None:

@@ -341,3 +341,11 @@ def test_a_grid_of_latitudes_and_longitudes_with_its_poles():
 def test_a_hemisphere_leaves_the_other_empty():
     points = gnn.Mesh.sphere(4_000).points[:2_000]
     assert not gnn.Mesh(points).signal(torch.ones(1, 1, 2_000)).image()[..., 32:, :].any()
+
+
+def test_convnext_as_transformers_writes_it():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.ConvNextConfig(hidden_sizes=[4] * 4, depths=[1] * 4)
+    model = transformers.ConvNextForImageClassification(config)
+    (mesh, order), x = shuffled_lattice((32, 32), 0.3), torch.randn(2, 3, 32, 32)
+    assert_close(gnn.lift(model)(mesh.signal(x.flatten(2)[:, :, order])).logits, model(x).logits)

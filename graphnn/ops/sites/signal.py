@@ -32,6 +32,7 @@ class Signal:
     """
 
     __slots__ = ("grid", "values")
+    __iter__ = None  # or Python would iterate by indexing
 
     def __init__(self, grid: Sites, values: Tensor) -> None:
         # `rows()` on a mask or a mesh, and otherwise `dense()`, which torch's operators take.

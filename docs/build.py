@@ -11,6 +11,7 @@ import torch
 
 import graphnn as gnn
 from benchmarks.pyg_layers import CASES, NEED_EXTENSIONS, Inputs, prepared
+from graphnn.graph.structured.sites import Sites
 from graphnn.ops.routes import limits
 
 FOLDER = Path(__file__).parent
@@ -30,6 +31,7 @@ WAYS = {
 # These are public so that graphnn's operators can reach them, and are not for users.
 INTERNAL = {
     "trusting",
+    "own_weights",
     "endpoints",
     "relation_ids",
     "csr",
@@ -87,8 +89,10 @@ def markdown(docstring: str) -> str:
 def class_entry(kind: type) -> Iterator[str]:
     bases = [base for base in kind.__mro__ if is_ours(base)]
     yield markdown(next(base.__doc__ for base in bases if base.__doc__))
-    lines, for_users = [], inspect.getsource(kind).partition(INNER_PART)[0]
-    for name, member in vars(kind).items():
+    owners = [base for base in reversed(bases) if base is kind or base is Sites]
+    lines = []
+    for_users = "".join(inspect.getsource(owner).partition(INNER_PART)[0] for owner in owners)
+    for name, member in {k: v for owner in owners for k, v in vars(owner).items()}.items():
         function = member.fget if isinstance(member, property) else getattr(kind, name, None)
         if (
             name[0] != "_"

@@ -16,7 +16,7 @@ from graphnn.runtime.memory import total_memory
 _CHUNK_NUMBERS = 1 << 24
 _BYTES_PER_SCANNED = 64  # of all memory; finding the non-zeros of more numbers would fill it
 _FEWEST_WORDS = 8  # in a row, on average
-_MEASURED_SHARE = 0.95  # of the rows; a column that fills more is a measurement
+_MEASURED_SHARE = 0.95  # of the rows; a column that fills more may be a measurement
 
 
 class NodeInputs:
@@ -64,7 +64,15 @@ def are_words(x: Tensor) -> bool:
     entries = compact(x.cpu())
     if isinstance(entries, Tensor) or entries.graph.num_edges < _FEWEST_WORDS * len(x):
         return False
-    return int(entries.graph.out_degree().max()) < _MEASURED_SHARE * len(x)
+    counts = entries.graph.out_degree()
+    is_common = (counts >= _MEASURED_SHARE * len(x))[entries.graph.endpoints()[0]]
+    if not is_common.any():
+        return True
+    # Words such as "the" are few, never in every text, and counted as the others are.
+    if counts.max() == len(x) or 4 * is_common.sum() > len(is_common):
+        return False
+    common, others = entries.values[is_common], entries.values[~is_common]
+    return bool(common.min() > 0 and common.max() <= others.max())
 
 
 def as_matrix(x: Tensor) -> Tensor:

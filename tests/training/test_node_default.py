@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import graphnn as gnn
 from graphnn.data import GraphData
+from graphnn.data.inputs import are_words
 from graphnn.training.blending import best_shares
 
 
@@ -157,3 +158,11 @@ def test_a_blend_is_the_mean_of_its_members_by_their_shares():
 def test_shares_find_a_mean_that_no_member_has():
     outputs = torch.tensor([1.0, -3.0, 50.0]).view(3, 1, 1)
     assert best_shares(outputs, 0, lambda out: float(out.square())) == [0.75, 0.25, 0]
+
+
+def test_stop_words_are_words_and_a_measurement_is_not():
+    counts = (torch.rand(1000, 600) < 0.05) * torch.randint(1, 9, (1000, 600)).float()
+    counts[10:, 0] = 2
+    assert are_words(counts)
+    assert not are_words(torch.cat([counts, 40 * counts[:, :1]], 1))
+    assert not are_words(torch.cat([counts, torch.rand(1000, 1) + 1], 1))

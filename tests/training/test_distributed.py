@@ -1,6 +1,7 @@
 """Two processes on the loopback address, against one."""
 
 import runpy
+from functools import partial
 
 import torch
 from helpers import ROOT, torchrun
@@ -11,7 +12,10 @@ from graphnn.data import container
 WORKER = ROOT / "tests/training/worker.py"
 
 
-def test_two_processes_survive_a_kill_and_equal_one(tmp_path):
+def test_two_processes_survive_a_kill_and_equal_one(tmp_path, request):
+    # torchrun gives each process one thread, and torch's decompositions round by their number.
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     expected = runpy.run_path(str(WORKER))["run"]()
     killed = torchrun(WORKER, tmp_path, 9)
     assert killed.returncode

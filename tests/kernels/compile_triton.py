@@ -1,6 +1,6 @@
 """Compiles every Triton launch that the operators make, for real GPUs, with none present.
 
-Run as a program, without TRITON_INTERPRET. Prints one JSON line for each new kernel.
+Run `compile_triton.py 90 [CASE ...]` without TRITON_INTERPRET. Prints JSON for each new kernel.
 """
 
 import json
@@ -146,5 +146,5 @@ if __name__ == "__main__":
     JITFunction.__getitem__ = compile_instead_of_launching
     limits.TRACED_EDGES = limits.FEW_EDGES = 0
     devices.VERSIONS["cpu"] = "cuda"
-    for case, sizes in CASES.items():  # noqa: B007
-        run_every_operator(*sizes)
+    for case in sys.argv[2:] or CASES:
+        run_every_operator(*CASES[case])

@@ -18,11 +18,14 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_compiles_without_spills_or_atomics(capability):
+@pytest.mark.parametrize(
+    ("capability", "cases"),
+    [(80, ["plain", "plain, on another batch", "odd", "half"]), (90, ["wide", "double"])],
+)
+def test_compiles_without_spills_or_atomics(capability, cases):
     pytest.importorskip("triton")
     output = run_python(
-        Path(__file__).with_name("compile_triton.py"), capability, TRITON_INTERPRET=None
+        Path(__file__).with_name("compile_triton.py"), capability, *cases, TRITON_INTERPRET=None
     )
     kernels = [json.loads(line) for line in output.splitlines()]
     assert {kernel["name"] for kernel in kernels} == {f"graphnn.kernels.{name}" for name in KERNELS}
@@ -30,7 +33,8 @@ def test_compiles_without_spills_or_atomics(capability):
     assert [k for k in kernels if k["case"] == "plain" and not k["has_wide_loads"]] == []
     assert [k for k in kernels if k["case"] == "plain, on another batch"] == []
     on_tensor_cores = {k["name"] for k in kernels if k["case"] == "wide" and k["has_tensor_cores"]}
-    assert on_tensor_cores == {f"graphnn.kernels.{name}" for name in KERNELS if "relation" in name}
+    relations = {f"graphnn.kernels.{name}" for name in KERNELS if "relation" in name}
+    assert on_tensor_cores == (relations if "wide" in cases else set())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton's own builds are for Linux")

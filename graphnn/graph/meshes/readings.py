@@ -67,7 +67,8 @@ class Reading(Structured):
     def count_taps(self, counts_padding: bool) -> Tensor:
         """[num_dst]: those that read something; or all, if the window has padding that counts."""
         present = self.nearest().in_degree()
-        return present.fill_(self.taps) if counts_padding and any(self.rule.before) else present
+        is_padded = counts_padding and any(self.rule.before)
+        return torch.full_like(present, self.taps) if is_padded else present
 
     def nearest(self) -> "Reading":
         return Reading(self.source, self.target, self.rule, self.taps, self._read, True, self._name)
@@ -124,14 +125,13 @@ def window_of(mesh: Mesh, *fields: Any) -> Reading:
 
 def pooling_window(mesh: Mesh, *arguments: Any) -> Reading:
     """A window that falls between the sites takes the nearest, so that no zero is made up."""
-    plain: Any = window(mesh, *arguments)
-    if any(2 * n > k for n, k in zip(plain.rule.before, plain.rule.kernel_size, strict=True)):
-        raise ValueError(f"the padding of a pooling must be at most half its kernel: {plain.rule}")
+    plain = stencils.checked_pooling(window(mesh, *arguments))
 
     def read(rows: slice) -> Read:
         sites, weights = mesh.level.window(plain.target.level, plain.rule, rows)
         if len(empty := numpy.flatnonzero(~weights.any((1, 2)))):
-            nearest = tree_of(mesh.level.points).query(plain.target.level.points[rows][empty])[1]
+            tree = mesh.level.derive("tree", partial(tree_of, mesh.level.points))
+            nearest = tree.query(plain.target.level.points[rows][empty])[1]
             sites[empty, 0, 0], weights[empty, 0, 0] = nearest, 1
         return Read(sites, weights)
 
@@ -159,7 +159,8 @@ def interpolation(mesh: Mesh, *arguments: Any) -> Reading:
     size, rule = resampling.scaling(mesh, *arguments)
     target = _resized(mesh, size, rule.scale)
     read, copies = partial(mesh.level.resized, target.level, rule), rule.mode not in AXES_OF_MODE
-    return Reading(mesh, target, rule, read(slice(1)).sites.shape[1], read, copies)
+    taps = mesh.level.derive(("taps", rule, target.size), lambda: read(slice(1)).sites.shape[1])
+    return Reading(mesh, target, rule, taps, read, copies)
 
 
 def adaptive(mesh: Mesh, output_size: PerAxis) -> Reading:

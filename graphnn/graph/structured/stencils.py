@@ -110,6 +110,10 @@ class Sliding(NamedTuple):
     def span(self, axis: int) -> int:
         return self.dilation[axis] * (self.kernel_size[axis] - 1) + 1
 
+    def suits_pooling(self) -> bool:
+        """Whether no window is all padding."""
+        return all(2 * n <= k for n, k in zip(self.before, self.kernel_size, strict=True))
+
     def offsets(self, fine: Size, coarse: Size) -> Size:
         """Where the block of coarse position 0 begins: at 0 unless the padding moves the edge."""
         return tuple(self._offset(axis, n, coarse[axis]) for axis, n in enumerate(fine))
@@ -134,9 +138,7 @@ class Window(Stencil):
         self.is_evenly_padded = is_zero_padded and rule.before == rule.after
         least = fine_size(target.size, rule, (0,) * len(rule.stride))
         self.output_padding = tuple(n - m for n, m in zip(source.size, least, strict=True))
-        self.is_pooling = all(
-            2 * n <= k for n, k in zip(rule.before, rule.kernel_size, strict=True)
-        )
+        self.is_pooling = rule.suits_pooling()
 
     def padded_taps(self, axis: int) -> Tensor:
         """The positions that each position reads, counting the padding as part of the axis."""
@@ -250,8 +252,12 @@ def _reads(rule: Sliding, fine: Size, coarse: Size, wrap: tuple[bool, ...]) -> l
 
 def pooling_window(grid: Grid, *arguments: Any) -> Window:
     """`window`, where no window may be all padding."""
-    graph = window(grid, *arguments)
-    if not graph.is_pooling:
+    return checked_pooling(window(grid, *arguments))
+
+
+def checked_pooling(graph: Any) -> Any:
+    """A window on a grid or on a mesh."""
+    if not graph.rule.suits_pooling():
         raise ValueError(f"the padding of a pooling must be at most half its kernel: {graph}")
     return graph
 

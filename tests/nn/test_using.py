@@ -45,7 +45,9 @@ GRAPHS = [
     hiding=st.sampled_from([None, "causal", "keys", "floats"]),
     groups=st.sampled_from([1, 2]),
 )
-def test_the_function_equals_itself_with_a_dense_mask(make, sizes, hiding, groups):
+def test_the_function_equals_itself_with_a_dense_mask(
+    default_and_kernels, make, sizes, hiding, groups
+):
     (tokens, keys, queries), is_causal = sizes, hiding == "causal"
     graph, first = make(tokens), 0 if is_causal else keys - queries
     q, k, v = leaf(2, 4, queries, 3), leaf(2, 4 // groups, keys, 3), leaf(2, 4 // groups, keys, 5)
